@@ -1,0 +1,220 @@
+"""torch_xla. Its entry points are looked up when called, so a patch to any of them is seen."""
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from spmd_conformance.backends.protocol import (
+    Backend,
+    Devices,
+    Placements,
+    RankFunction,
+    Setup,
+    State,
+)
+from spmd_conformance.backends.readings import (
+    Reading,
+    Shard,
+    dtype_name,
+    everything,
+    reading_of,
+    shard_of,
+    unsplit_reading,
+)
+from spmd_conformance.cases.types import MeshCase, Spec
+from spmd_conformance.spec.profiles import GSPMD
+
+# These only make LLVM's code generation cheaper. The HLO passes, sharding among them, are as usual.
+_EMULATION_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+
+
+class XlaBackend(Backend):
+    profile = GSPMD
+    packages = ("torch_xla", "torch", "jax", "flax", "libtpu")
+    family = "xla"
+
+    def __init__(self, device_type: str, options: Mapping[str, str]) -> None:
+        super().__init__(device_type, options)
+        # torch_xla reads these as it is imported, and guesses a device if none is named.
+        os.environ["PJRT_DEVICE"] = device_type
+        os.environ.pop("XLA_USE_SPMD", None)
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        if device_type == "CPU":
+            os.environ["JAX_PLATFORMS"] = "cpu"
+            os.environ["XLA_FLAGS"] = f"{_EMULATION_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+        import torch_xla.core.xla_model
+        import torch_xla.distributed.spmd
+        import torch_xla.experimental.distributed_checkpoint
+        import torch_xla.experimental.scan_layers
+
+        self.xla = torch_xla
+        self.xs = torch_xla.distributed.spmd
+        self.checkpoint = torch_xla.experimental.distributed_checkpoint
+        self._meshes: dict[MeshCase, Any] = {}
+
+    def preload(self) -> None:
+        # From 2.9 on, the first `mark_sharding` of each process would import this, for a second.
+        if self.device_type == "CPU" and hasattr(self.xs.xla_sharding, "maybe_get_torchax"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module("torchax.interop")
+
+    def start(self, setup: Setup) -> Devices:
+        emulated = self.device_type == "CPU"
+        if emulated:
+            os.environ["CPU_NUM_DEVICES"] = str(setup.devices)
+        if setup.mode == "ranks":
+            from spmd_conformance.backends.xla_threads import RankThreads
+
+            self._ranks = RankThreads(setup.devices or 1)
+        else:
+            self.xla.runtime.use_spmd()  # After any use of the device, this ends in SIGSEGV.
+        names = tuple(self.xla._XLAC._xla_get_all_runtime_devices())
+        return Devices(names[0].partition(":")[0], names, emulated, os.environ["XLA_FLAGS"])
+
+    def reset(self) -> None:
+        if self.setup.mode == "spmd":
+            # A sync runs every live tensor's graph, so one case's leftovers would join the next.
+            self.xla._XLAC._clear_pending_irs(str(self.xla.device()))
+            self.xla.core.xla_model.wait_device_ops()
+
+    def _mesh(self, case: MeshCase) -> Any:
+        if case not in self._meshes:
+            self._meshes[case] = self.xs.Mesh(list(case.devices), case.shape, case.names)
+        return self._meshes[case]
+
+    def to_device(self, host: Tensor) -> Tensor:
+        return host.to(self.xla.device())
+
+    def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
+        return self.xs.mark_sharding(tensor, self._mesh(mesh), spec)
+
+    def constrain(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
+        return self.xs.mark_sharding_with_gradients(tensor, self._mesh(mesh), spec)
+
+    def clear_sharding(self, tensor: Tensor) -> Tensor:
+        return self.xs.clear_sharding(tensor)
+
+    def sync(self) -> None:
+        self.xla.sync()
+        self.xla.core.xla_model.wait_device_ops()  # Or reading shards races with execution.
+
+    def _wrapper(self, tensor: Tensor) -> Any:
+        return self.xs.xla_sharding.wrap_as_sharded_tensor(tensor)
+
+    def read(self, tensor: Tensor) -> Reading:
+        if tensor.device.type != "xla":
+            return unsplit_reading(tensor)
+        self.sync()
+        wrapper = self._wrapper(tensor)
+        label = wrapper.sharding_spec
+        if not label:
+            devices = range(self.xla.runtime.global_runtime_device_count())
+            return unsplit_reading(wrapper.global_tensor.cpu(), devices)
+        return reading_of(tensor, _shards(wrapper.local_shards, tensor.shape), label)
+
+    def label(self, tensor: Tensor) -> str:
+        return self._wrapper(tensor).sharding_spec
+
+    def to_host(self, tensor: Tensor) -> Tensor:
+        host = tensor.cpu()
+        return getattr(host, "global_tensor", host)  # A wrapper wraps even its host copy.
+
+    def placements(self, tensor: Any) -> Placements:
+        return tuple(
+            placement.dim if placement.is_shard() else None for placement in tensor.placements
+        )
+
+    def redistribute(self, tensor: Any, mesh: MeshCase, placements: Placements) -> Tensor:
+        from torch.distributed.tensor import Replicate, Shard
+
+        wanted = [Replicate() if dim is None else Shard(dim) for dim in placements]
+        return tensor.redistribute(self._mesh(mesh), wanted)
+
+    def full_tensor(self, tensor: Any) -> Tensor:
+        return self.to_host(tensor.full_tensor())
+
+    def to_local(self, tensor: Tensor) -> Tensor:
+        return self._wrapper(tensor).to_local()
+
+    def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
+        return self._ranks.run(function)
+
+    def scan(self, body: Callable[[Any, Any], Any], init: Any, xs: Any) -> tuple[Any, Any]:
+        return self.xla.experimental.scan.scan(body, init, xs)
+
+    def scan_layers(self, layers: Sequence[torch.nn.Module], value: Tensor) -> Tensor:
+        return self.xla.experimental.scan_layers.scan_layers(layers, value)
+
+    def snapshot(self, state: State) -> State:
+        self.sync()  # As CheckpointManager does before it takes one.
+        return self.checkpoint._helpers._sharded_cpu_state_dict(state)
+
+    def read_snapshot(self, leaf: Any) -> Reading | None:
+        if not isinstance(leaf, self.checkpoint._helpers._CpuShards):
+            return None
+        if any(shard.data.device.type != "cpu" for shard in leaf.shards):
+            raise TypeError("the snapshot holds a shard that is not on the CPU")
+        shards = tuple(_shards(leaf.shards, leaf.global_shape))
+        return Reading(tuple(leaf.global_shape), dtype_name(leaf.shards[0].data.dtype), shards, "")
+
+    def save(self, state: State, folder: Path) -> None:
+        import torch.distributed.checkpoint as dcp
+
+        self.sync()
+        # Copying ahead needs streams, which the device lacks. CheckpointManager turns it off too.
+        writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0, sync_files=False)
+        planner = self.checkpoint.SPMDSavePlanner()
+        dcp.save(state, storage_writer=writer, planner=planner, no_dist=True)
+
+    def load(self, state: State, folder: Path) -> None:
+        import torch.distributed.checkpoint as dcp
+
+        self.sync()
+        planner = self.checkpoint.SPMDLoadPlanner()
+        dcp.load(state, storage_reader=dcp.FileSystemReader(folder), planner=planner, no_dist=True)
+
+    def save_async(self, state: State, folder: Path) -> Callable[[State], None]:
+        if not dist.is_initialized():
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        # Preemption detection would ask the cloud's metadata server for the coordinator.
+        manager = self.checkpoint.CheckpointManager(
+            str(folder), 1, process_group=dist.group.WORLD, chkpt_on_preemption=False
+        )
+        manager.save_async(0, state)
+
+        def restore(target: State) -> None:
+            manager.join()
+            self.sync()
+            manager.restore(0, target)
+
+        return restore
+
+
+class PatchedXlaBackend(XlaBackend):
+    """torch_xla with every fix of `spmd_conformance.patches` that is meant for its version."""
+
+    def __init__(self, device_type: str, options: Mapping[str, str]) -> None:
+        super().__init__(device_type, options)
+        from spmd_conformance.patches import apply
+
+        self.patches = apply()
+
+
+def _shards(shards: Sequence[Any], shape: Sequence[int]) -> list[Shard]:
+    return [
+        shard_of(
+            int(shard.shard_device.rpartition(":")[2]),
+            everything(shape) if shard.indices is Ellipsis else shard.indices,
+            shard.replica_id,
+            shard.data,
+        )
+        for shard in shards
+    ]

@@ -1,0 +1,133 @@
+"""Real collectives between torch_xla's emulated CPU devices, with a thread per device.
+
+XLA's CPU runtime joins only ranks that run the very same executable, and torch_xla would compile
+one per thread. So each thread traces the real call, one of them compiles, and all run that
+executable on their own inputs. Ranks that traced different collectives are never run.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+import torch_xla
+import torch_xla.core.xla_model as xm
+from torch import Tensor
+from torch.testing._internal.distributed import multi_threaded_pg
+from torch_xla import _XLAC
+
+from spmd_conformance.backends.protocol import RankFunction, Unsupported
+from spmd_conformance.backends.xla_rank import XlaRank
+
+T = TypeVar("T")
+
+_COLLECTIVE = re.compile(r"xla::(all_gather|cross_replica_sum|reduce_scatter|all_to_all|coll)")
+
+
+class Lockstep:
+    """Lets the threads of one process run a collective together."""
+
+    def __init__(self, size: int) -> None:
+        self.barrier = threading.Barrier(size)
+        self._graphs: list[bytes | None] = [None] * size
+        self._thread = threading.local()
+        self._stock_sync, self._stock_all_gather = torch_xla.sync, xm.all_gather
+        self._stock_all_reduce = xm.all_reduce
+        torch_xla.sync, xm.all_gather, xm.all_reduce = self._sync, self._gather, self._reduce
+
+    def call(self, function: RankFunction, rank: XlaRank) -> dict[str, Tensor]:
+        """Traces `function`, runs its graph with the other ranks, and reads its results."""
+        self._thread.gathered = []
+        try:
+            results = function(rank)
+            self._run_together(list(results.values()))
+            return {name: tensor.cpu() for name, tensor in results.items()}
+        except BaseException:
+            self.barrier.abort()
+            raise
+        finally:
+            _XLAC._clear_pending_irs(str(torch_xla.device()))
+            _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+
+    def _gather(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._stock_all_gather(*args, **kwargs)
+        self._thread.gathered.append(result)
+        return result
+
+    def _sync(self, *args: Any, **kwargs: Any) -> None:
+        """`dist.gather` syncs between its all-gather and the copies that only the root makes."""
+        self._run_together(self._thread.gathered)
+        self._thread.gathered = []
+
+    def _reduce(self, kind: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """A pinned all-gather pads by rank and then sums. The padding is run first, alone."""
+        if isinstance(inputs, Tensor) and not _communicates([inputs]):
+            xm.unlazy([inputs])
+        return self._stock_all_reduce(kind, inputs, *args, **kwargs)
+
+    def _run_together(self, tensors: Sequence[Tensor]) -> None:
+        needed = _XLAC._check_tensor_need_materialization(list(tensors))
+        pending = [tensor for tensor, waits in zip(tensors, needed, strict=True) if waits]
+        graph = _XLAC._get_graph_hash(pending) if _communicates(pending) else None
+        self._graphs[torch_xla.runtime.global_ordinal()] = graph
+        leads = self.barrier.wait() == 0
+        alike = len(set(self._graphs)) == 1
+        if leads and alike and graph:
+            _XLAC._xla_warm_up_cache(pending, [])
+        self.barrier.wait()
+        if not alike:
+            raise Unsupported(
+                "the ranks traced different graphs, and emulated devices can only run one together"
+            )
+        if graph:
+            _, inputs = _XLAC._get_tensors_xla_device_data_node(pending)
+            results = _XLAC._run_cached_graph(graph, inputs)
+            for tensor, result in zip(pending, results, strict=True):
+                _XLAC._replace_xla_tensor(tensor, result)
+            _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+        elif pending:
+            xm.unlazy(pending)
+
+
+class RankThreads:
+    """Starts the runtime in replica mode, with a long-lived thread for each device."""
+
+    def __init__(self, size: int) -> None:
+        # A rank that waits for the others holds one of the pool's threads.
+        os.environ["XLA_THREAD_POOL_SIZE"] = str(2 * size + 2)
+        # Or a scalar 0 or 1 becomes a constant, and the ranks' graphs differ.
+        os.environ["XLA_NO_SPECIAL_SCALARS"] = "1"
+        devices = xm.get_xla_supported_devices()
+        xm.set_replication(torch_xla.device(), devices)
+        # torch_xla does the same on TPUs that have two devices per process.
+        multi_threaded_pg._install_threaded_pg()
+        torch._C._distributed_c10d._set_thread_isolation_mode(True)
+        self._lockstep = Lockstep(size)
+        self._threads = [ThreadPoolExecutor(1) for _ in devices]
+        store = dist.HashStore()
+
+        def join(index: int) -> XlaRank:
+            _XLAC._xla_set_default_device(devices[index])
+            return XlaRank(store)
+
+        self._ranks = self._on_each(join)
+
+    def run(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
+        self._lockstep.barrier.reset()
+        results = self._on_each(lambda index: self._lockstep.call(function, self._ranks[index]))
+        return dict(enumerate(results))
+
+    def _on_each(self, function: Callable[[int], T]) -> list[T]:
+        futures = [thread.submit(function, index) for index, thread in enumerate(self._threads)]
+        errors = [error for future in futures if (error := future.exception())]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, threading.BrokenBarrierError))
+        return [future.result() for future in futures]
+
+
+def _communicates(tensors: Sequence[Tensor]) -> bool:
+    return bool(tensors and _COLLECTIVE.search(_XLAC._get_xla_tensors_text(list(tensors))))

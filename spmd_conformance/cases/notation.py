@@ -1,0 +1,120 @@
+"""Cases as text: for people, as Python, and as the facts that deviations select by."""
+
+import ast
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from spmd_conformance.cases.types import Inputs, MeshCase, TensorCase
+
+Fact = bool | int | str
+Facts = dict[str, set[Fact]]
+
+_CONSTRUCTORS = {"MeshCase": MeshCase, "TensorCase": TensorCase}
+
+
+def describe(inputs: Inputs) -> list[str]:
+    """One line per input."""
+    lines = []
+    for name, value in inputs.items():
+        if isinstance(value, list):
+            lines += [f"{name}[{i}] = {_describe(item)}" for i, item in enumerate(value)]
+        else:
+            lines.append(f"{name} = {_describe(value)}")
+    return lines
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, MeshCase):
+        names = value.names or range(len(value.shape))
+        axes = ", ".join(f"{name}={size}" for name, size in zip(names, value.shape, strict=False))
+        return f"mesh {axes}" + (f" over devices {value.devices}" if _permuted(value) else "")
+    if isinstance(value, TensorCase):
+        where = f"on {_describe(value.mesh)}, spec {value.spec}" if value.mesh else "not annotated"
+        notes = f"{value.fill} values" + ", pending" * value.pending
+        held = f", held {value.held}" if value.mesh else ""
+        return f"{value.dtype}{list(value.shape)} {where} ({notes}{held})"
+    if isinstance(value, tuple) and any(isinstance(v, MeshCase | TensorCase) for v in value):
+        return ", ".join(map(_describe, value))
+    return repr(value)
+
+
+def parse(text: str) -> Inputs:
+    """Reads back `repr(inputs)`. The text is data: nothing in it is executed."""
+
+    def build(node: ast.expr) -> Any:
+        match node:
+            case ast.Call(func=ast.Name(id=name)) if name in _CONSTRUCTORS:
+                keywords = {str(keyword.arg): build(keyword.value) for keyword in node.keywords}
+                return _CONSTRUCTORS[name](*map(build, node.args), **keywords)
+            case ast.Tuple():
+                return tuple(map(build, node.elts))
+            case ast.List():
+                return list(map(build, node.elts))
+            case ast.Dict():
+                return {
+                    k and build(k): build(v) for k, v in zip(node.keys, node.values, strict=True)
+                }
+        return ast.literal_eval(node)
+
+    try:
+        inputs = build(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+    if not isinstance(inputs, dict):
+        raise ValueError("expected a dict of the test's inputs")
+    return inputs
+
+
+def facts(inputs: Inputs) -> Facts:
+    """What is true of a case: `x.uneven` of the input `x`, `any.uneven` of any of its tensors.
+
+    A list or tuple has the facts of all its members.
+    """
+    found: Facts = {}
+    for name, value in inputs.items():
+        for leaf in leaves(value):
+            if isinstance(leaf, TensorCase):
+                for trait, fact in _traits(leaf).items():
+                    found.setdefault(f"{name}.{trait}", set()).add(fact)
+                    found.setdefault(f"any.{trait}", set()).add(fact)
+            elif isinstance(leaf, Fact):
+                found.setdefault(name, set()).add(leaf)
+    return found
+
+
+def leaves(value: object) -> Iterator[object]:
+    if isinstance(value, list | tuple) and not isinstance(value, TensorCase | MeshCase):
+        for member in value:
+            yield from leaves(member)
+    else:
+        yield value
+
+
+def _traits(case: TensorCase) -> dict[str, Fact]:
+    axes = case.mesh.axes_of(case.spec) if case.mesh else ()
+    tiles = math.prod(case.parts)
+    return {
+        "dtype": case.dtype,
+        "rank": len(case.shape),
+        "fill": case.fill,
+        "held": case.held,
+        "pending": case.pending,
+        "annotated": case.mesh is not None,
+        "split": case.split,
+        "uneven": case.uneven,
+        "zero_size": 0 in case.shape,
+        "empty_shards": any(
+            -(-size // parts) * (parts - 1) >= size
+            for size, parts in zip(case.shape, case.parts, strict=True)
+        ),
+        "partial": case.mesh is not None and 1 < tiles < len(case.mesh.devices),
+        "permuted": case.mesh is not None and _permuted(case.mesh),
+        "tuple_axes": any(isinstance(entry, tuple) for entry in case.spec),
+        "nested": any(len(group) > 1 for group in axes),
+        "named_axes": any(isinstance(axis, str) for axis in leaves(case.spec)),
+    }
+
+
+def _permuted(mesh: MeshCase) -> bool:
+    return list(mesh.devices) != sorted(mesh.devices)

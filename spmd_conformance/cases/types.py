@@ -1,0 +1,55 @@
+"""The inputs of a case."""
+
+import math
+from typing import Any, NamedTuple
+
+Axis = str | int
+Spec = tuple[Axis | tuple[Axis, ...] | None, ...]
+Inputs = dict[str, Any]
+
+
+class MeshCase(NamedTuple):
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None
+    devices: tuple[int, ...]
+
+    def axes_of(self, spec: Spec) -> tuple[tuple[int, ...], ...]:
+        """The indices of the mesh axes that split each dimension."""
+        names = self.names or ()
+        entries = [() if e is None else e if isinstance(e, tuple) else (e,) for e in spec]
+        return tuple(
+            tuple(names.index(axis) if isinstance(axis, str) else axis for axis in entry)
+            for entry in entries
+        )
+
+    def parts(self, spec: Spec) -> tuple[int, ...]:
+        """Into how many tiles each dimension is split."""
+        return tuple(math.prod(self.shape[axis] for axis in axes) for axes in self.axes_of(spec))
+
+
+class TensorCase(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    mesh: MeshCase | None = None
+    """None for a tensor that is on the device but not annotated."""
+    spec: Spec = ()
+    fill: str = "distinct"
+    """The kind of values: see `values`."""
+    salt: int = 0
+    """Varies the values, so that no two tensors of a case are equal."""
+    held: str = "wrapper"
+    """What the program keeps: the "wrapper" that sharding returns, or the "plain" tensor."""
+    pending: bool = False
+    """Whether the tensor is the result of a computation that has not run yet."""
+
+    @property
+    def parts(self) -> tuple[int, ...]:
+        return self.mesh.parts(self.spec) if self.mesh else (1,) * len(self.shape)
+
+    @property
+    def split(self) -> bool:
+        return math.prod(self.parts) > 1
+
+    @property
+    def uneven(self) -> bool:
+        return any(size % parts for size, parts in zip(self.shape, self.parts, strict=True))

@@ -1,0 +1,1 @@
+"""What programs observe, and how two observations are compared."""

@@ -1,0 +1,27 @@
+"""Which backend a run is about. Importing this does not import torch."""
+
+from typing import Any, NamedTuple
+
+
+class BackendChoice(NamedTuple):
+    name: str
+    target: str
+    """`module:Class`."""
+    device_type: str = "CPU"
+    options: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def hardware(self) -> bool:
+        """Hardware has a fixed number of devices, and one owner at a time."""
+        return self.device_type != "CPU"
+
+    @property
+    def inline(self) -> bool:
+        """The reference cannot crash, so it needs no workers and runs where there is no fork."""
+        return self.target.startswith("spmd_conformance.backends.reference:")
+
+    def load(self) -> Any:
+        """Imports the backend. The fork server calls this."""
+        from spmd_conformance.engine.service import BackendService
+
+        return BackendService(self)

@@ -1,0 +1,109 @@
+"""One program with one input, and what came of it."""
+
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from spmd_conformance.backends.protocol import Backend, Unsupported
+from spmd_conformance.backends.readings import unsplit_reading
+from spmd_conformance.cases.check import Mode, Program
+from spmd_conformance.cases.types import Inputs
+from spmd_conformance.compare.observations import Observed
+
+_MAX_ERROR_CHARACTERS = 400
+_MAX_TRACEBACK_CHARACTERS = 3000
+
+
+class Job(NamedTuple):
+    program: Program
+    inputs: Inputs
+    mode: Mode
+    devices: int
+
+
+class Returned(NamedTuple):
+    observations: dict[str, Any]
+
+
+class Refused(NamedTuple):
+    """The backend cannot run the job."""
+
+    reason: str
+
+
+class Failed(NamedTuple):
+    kind: str
+    """One of "raises", "crash" and "timeout"."""
+    summary: str
+    detail: str
+
+
+Outcome = Returned | Refused | Failed
+
+
+class Disagreement(NamedTuple):
+    """Stands for an observation on which a backend's processes differ. It equals nothing."""
+
+    by_process: tuple[str, ...]
+
+
+def observe(backend: Backend, job: Job) -> dict[str, Any]:
+    if job.mode == "spmd":
+        return job.program(backend, **job.inputs)
+    by_rank = backend.on_every_rank(partial(job.program, **job.inputs))
+    return {
+        f"{name} on rank {rank}": Observed(unsplit_reading(tensor), "bits", False)
+        for rank, tensors in by_rank.items()
+        for name, tensor in tensors.items()
+    }
+
+
+def execute(backend: Backend, job: Job) -> Outcome:
+    try:
+        return Returned(observe(backend, job))
+    except Exception as error:
+        return outcome_of(error)
+
+
+def outcome_of(error: Exception) -> Refused | Failed:
+    if isinstance(error, Unsupported):
+        return Refused(str(error))
+    trace = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_CHARACTERS:]
+    return Failed("raises", error_summary(error), trace.rstrip())
+
+
+def error_summary(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:_MAX_ERROR_CHARACTERS]
+
+
+def merge(outcomes: Sequence[Outcome]) -> Outcome:
+    """Joins what the processes of one worker saw."""
+    if len(outcomes) == 1:
+        return outcomes[0]
+    for kind in (Failed, Refused):
+        for outcome in outcomes:
+            if isinstance(outcome, kind):
+                return outcome
+    return Returned(
+        merge_observations([o.observations for o in outcomes if isinstance(o, Returned)])
+    )
+
+
+def merge_observations(by_process: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    seen: dict[str, list[Any]] = {}
+    for observations in by_process:
+        for name, value in observations.items():
+            seen.setdefault(name, []).append(value)
+    return {name: _merge_values(values) for name, values in seen.items()}
+
+
+def _merge_values(values: list[Any]) -> Any:
+    first = values[0]
+    views = [repr(v.reading._replace(shards=()) if isinstance(v, Observed) else v) for v in values]
+    if len(set(views)) > 1:
+        return Disagreement(tuple(views))
+    if isinstance(first, Observed):
+        shards = tuple(shard for value in values for shard in value.reading.shards)
+        return first._replace(reading=first.reading._replace(shards=shards))
+    return first

@@ -1,0 +1,127 @@
+"""A backend as the fork server and its workers hold it."""
+
+import contextlib
+import importlib.metadata
+import os
+import pkgutil
+import platform
+from typing import NamedTuple
+
+from spmd_conformance.backends.protocol import Backend, Devices, Setup
+from spmd_conformance.backends.registry import XLA_CURE
+from spmd_conformance.compare.mismatches import TOLERANCES
+from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.description import Description
+from spmd_conformance.engine.jobs import (
+    Failed,
+    Job,
+    Outcome,
+    Refused,
+    error_summary,
+    execute,
+    outcome_of,
+)
+from spmd_conformance.errors import InputError
+from spmd_conformance.reports.schema import Environment
+from spmd_conformance.spec.depth import MAX_DEVICES
+from spmd_conformance.spec.profiles import PROFILES
+
+RECORDED_VARIABLES = (
+    "CONVERT_SHLO_TO_SHARDY",
+    "LIBTPU_INIT_ARGS",
+    "NEURON_CC_FLAGS",
+    "PJRT_DEVICE",
+    "TPU_ACCELERATOR_TYPE",
+    "XLA_AUTO_SPMD",
+    "XLA_DISABLE_FUNCTIONALIZATION",
+    "XLA_DOWNCAST_BF16",
+    "XLA_FLAGS",
+    "XLA_USE_32BIT_LONG",
+    "XLA_USE_BF16",
+    "XLA_USE_EAGER_DEBUG_MODE",
+)
+"""Only these reach a report: any other variable might hold a secret."""
+
+
+class Reply(NamedTuple):
+    outcome: Outcome
+    reusable: bool
+
+
+class BackendService:
+    def __init__(self, choice: BackendChoice) -> None:
+        self._description: Description | str
+        try:
+            self.backend = _instantiate(choice)
+            self.backend.preload()
+            counts = (None, *range(1, MAX_DEVICES + 1))
+            self._description = Description(
+                _environment(choice, self.backend),
+                {count: self.backend.processes(count) for count in counts},
+                self.backend.modes_share_workers,
+            )
+        except InputError as error:
+            self._description = f"backend {choice.name}: {error}"
+        except Exception as error:
+            cure = XLA_CURE if "backends.xla:" in choice.target else outcome_of(error)[-1]
+            cause = error_summary(error)
+            self._description = f"backend {choice.name} failed to load: {cause}\n{cure}"
+
+    def describe(self) -> Description | str:
+        """A text says why the backend cannot be used."""
+        return self._description
+
+    def handle(self, message: Setup | Job) -> Reply | Devices | Refused | Failed:
+        return self.start(message) if isinstance(message, Setup) else self.run(message)
+
+    def start(self, setup: Setup) -> Devices | Refused | Failed:
+        self.backend.setup = setup
+        try:
+            return self.backend.start(setup)
+        except Exception as error:
+            return outcome_of(error)
+
+    def run(self, job: Job) -> Reply:
+        outcome = execute(self.backend, job)
+        try:
+            self.backend.reset()
+        except Exception:
+            return Reply(outcome, reusable=False)
+        return Reply(outcome, reusable=True)
+
+
+def _instantiate(choice: BackendChoice) -> Backend:
+    kind = pkgutil.resolve_name(choice.target)
+    if not (isinstance(kind, type) and issubclass(kind, Backend)):
+        raise InputError(f"{choice.target} is not a subclass of spmd_conformance's Backend")
+    if getattr(kind, "profile", None) not in PROFILES:
+        raise InputError(f"{choice.target} must set `profile` to one of {', '.join(PROFILES)}")
+    for name, _ in choice.options:
+        if name not in kind.option_defaults:
+            known = ", ".join(kind.option_defaults) or "none"
+            raise InputError(f"it has no option {name!r} (its options: {known})")
+    backend = kind(choice.device_type, dict(choice.options))
+    if backend.precision not in TOLERANCES:
+        raise InputError(f"{choice.target}.precision must be one of {', '.join(TOLERANCES)}")
+    return backend
+
+
+def _environment(choice: BackendChoice, backend: Backend) -> Environment:
+    packages = {}
+    for name in (*backend.packages, "torch", "hypothesis"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            packages[name] = importlib.metadata.version(name)
+    return Environment(
+        backend=choice.name,
+        family=backend.family or choice.name,
+        version=packages.get(backend.packages[0], "0"),
+        profile=backend.profile,
+        device_type=choice.device_type,
+        precision=backend.precision,
+        python=platform.python_version(),
+        platform=f"{platform.system()} {platform.machine()}",
+        packages=packages,
+        patches=list(backend.patches),
+        options=dict(choice.options),
+        variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
+    )

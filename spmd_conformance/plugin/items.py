@@ -1,0 +1,112 @@
+"""Turns each check into one pytest item per device count, and runs it."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from spmd_conformance.cases.check import Check, checks_of
+from spmd_conformance.deviations.selection import select
+from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.runners import Runner
+from spmd_conformance.plugin.ids import item_name
+from spmd_conformance.plugin.options import Settings
+from spmd_conformance.plugin.recorder import Progress, repro_path
+from spmd_conformance.reports.schema import FAILING, Result
+
+DEEP_DATABASE = Path(".hypothesis", "spmd")
+
+
+class Collection:
+    def __init__(self, settings: Settings, runner: Runner) -> None:
+        self.settings = settings
+        environment = runner.description.environment
+        deviations, _ = select(settings.deviation_files, settings.bundled_deviations, environment)
+        self.examiner = Examiner(
+            settings.choice,
+            runner,
+            deviations,
+            settings.depth,
+            settings.seed,
+            settings.shrink_seconds,
+            # Only deep runs remember, so that the others draw the same cases every time.
+            DEEP_DATABASE.absolute() if settings.depth == "deep" else None,
+        )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Module, name: str, obj: object
+    ) -> list[pytest.Item] | None:
+        checks = list(checks_of(obj)) if collector.istestfunction(obj, name) else []
+        if not checks:
+            return None
+        environment = self.examiner.environment
+        return [
+            CheckItem.from_parent(
+                collector,
+                name=item_name(name, check.variant, environment.device_type, devices),
+                collection=self,
+                check=check,
+                devices=devices,
+            )
+            for check in checks
+            for devices in self.settings.device_counts or ()
+            if check.applies(environment.profile, devices)
+        ]
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self.settings.choice.hardware:  # Each change of mode restarts the runtime.
+            items.sort(key=lambda item: isinstance(item, CheckItem) and item.check.mode == "ranks")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
+        report = yield
+        if isinstance(item, CheckItem) and call.when == "call" and item.result:
+            examiner = self.examiner
+            runtimes = sorted(examiner.backend.runtimes)
+            progress = Progress(item.result, examiner.environment, runtimes, examiner.stopped)
+            # As text, it travels with the report from any xdist worker.
+            report.spmd_progress = msgspec.json.encode(progress).decode()
+            item.result = None
+        return report
+
+
+class CheckItem(pytest.Item):
+    def __init__(self, *, collection: Collection, check: Check, devices: int, **node: Any) -> None:
+        super().__init__(**node)
+        self.collection, self.check, self.devices = collection, check, devices
+        self.result: Result | None = None
+        self.add_marker(check.requirement.area)
+        self.add_marker(pytest.mark.devices(count=devices))
+        device_type = collection.settings.choice.device_type.lower()
+        if device_type in ("cpu", "tpu"):
+            self.add_marker(device_type)
+        self.extra_keyword_matches.add(check.requirement.id)
+        self.user_properties.append(("requirement", check.requirement.id))
+
+    def runtest(self) -> None:
+        examiner = self.collection.examiner
+        self.result = result = examiner.examine(self.check, self.devices)
+        self.user_properties.append(("cases", result.cases))
+        if examiner.stopped:
+            self.session.shouldfail = "the backend cannot go on"
+        if result.status in FAILING:
+            path = repro_path(self.collection.settings.repro_folder, result)
+            hint = f"\nreproduce: python {path}" if path else ""
+            pytest.fail(result.message + hint, pytrace=False)
+        if result.status == "known":
+            pytest.xfail(f"known deviation: {', '.join(result.deviations)}")
+        if result.status == "unsupported":
+            pytest.skip(f"unsupported: {result.message}")
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, pytest.fail.Exception | pytest.xfail.Exception):
+            return excinfo.value.msg
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.check.program.__code__.co_firstlineno - 1, self.name

@@ -1,0 +1,178 @@
+"""Gathers the results in the controlling process, and writes the report and the summary."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from spmd_conformance import __version__
+from spmd_conformance.deviations.model import Deviation
+from spmd_conformance.deviations.selection import select
+from spmd_conformance.errors import InputError
+from spmd_conformance.files import write_atomically
+from spmd_conformance.plugin.ids import key_of
+from spmd_conformance.plugin.options import Settings
+from spmd_conformance.plugin.summary import header_lines, summary_lines
+from spmd_conformance.reports import schema
+from spmd_conformance.reports.schema import Environment, Report, Result, Runtime, TestKey
+from spmd_conformance.spec import manifest
+from spmd_conformance.spec.requirements import REQUIREMENTS
+
+
+class Progress(msgspec.Struct):
+    """What the process that ran a test tells the recorder."""
+
+    result: Result
+    environment: Environment
+    runtimes: list[Runtime]
+    stopped: str | None
+
+
+def repro_path(folder: Path, result: Result) -> Path | None:
+    """Named by content, so that runs which share a folder never overwrite each other."""
+    if not (result.failure and result.failure.repro):
+        return None
+    digest = hashlib.sha256(result.failure.repro.encode()).hexdigest()[:8]
+    return folder / f"{result.requirement}-{digest}.py"
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config, self.settings = config, settings
+        self._environment: Environment | None = None
+        self._deviations: list[Deviation] = []
+        self._notes = list(settings.notes)
+        self._device_counts = set(settings.device_counts or ())
+        self._selected: set[TestKey] = set()
+        self._results: dict[TestKey, Result] = {}
+        self._runtimes: set[Runtime] = set()
+        self._stopped: str | None = None
+        self._suite = schema.Suite(__version__, manifest.digest())
+
+    def introduce(self, environment: Environment, counts: Sequence[int] | None = None) -> None:
+        """Called as soon as the backend has described itself."""
+        settings = self.settings
+        self._environment = environment
+        self._device_counts.update(counts or ())
+        self._deviations, notes = select(
+            settings.deviation_files, settings.bundled_deviations, environment
+        )
+        self._notes += notes
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and terminal.showheader and not terminal.no_header:
+            for line in header_lines(environment, sorted(self._device_counts), settings):
+                terminal.write_line(line)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._select([item.nodeid for item in session.items if hasattr(item, "check")])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._select([i for i in ids if (key := key_of(i)) and key.test in manifest.entries()])
+
+    def _select(self, node_ids: Sequence[str]) -> None:
+        self._selected.update(key for key in map(key_of, node_ids) if key)
+        self._device_counts.update(key.devices for key in self._selected)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._stopped = self._stopped or getattr(node, "workeroutput", {}).get("spmd_stopped")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "spmd_progress"):
+            self._record(msgspec.json.decode(report.spmd_progress, type=Progress))
+        elif report.failed and (key := key_of(report.nodeid)) and key.test in manifest.entries():
+            # The xdist worker died with the test.
+            requirement = REQUIREMENTS[manifest.entries()[key.test].requirement]
+            about = (requirement.id, requirement.level, requirement.area)
+            self._results[key] = Result(
+                key.test, key.devices, *about, "error", 0, report.longreprtext
+            )
+
+    def _record(self, progress: Progress) -> None:
+        result, theirs = progress.result, progress.environment
+        if self._environment is None:
+            self.introduce(theirs)
+        elif _software(theirs) != _software(self._environment):
+            self._stopped = (
+                f"the workers differ: {_software(self._environment)}, {_software(theirs)}"
+            )
+        # With `--dist each` a test has several results, and a pass must not hide another.
+        if (
+            result.key not in self._results
+            or self._results[result.key].status not in schema.FAILING
+        ):
+            self._results[result.key] = result
+        self._runtimes.update(progress.runtimes)
+        self._stopped = self._stopped or progress.stopped
+        path = repro_path(self.settings.repro_folder, result)
+        if path and result.failure and result.failure.repro:
+            try:
+                write_atomically(path, result.failure.repro.encode())
+            except InputError as error:
+                self._notes.append(f"{error}; --spmd-report keeps the script too")
+
+    def report(self) -> Report | None:
+        """The run so far, or None if no backend has answered."""
+        if self._environment is None:
+            return None
+        results = [self._results[key] for key in sorted(self._results)]
+        seen = {name for result in results for name in result.deviations}
+        return Report(
+            format=schema.REPORT_FORMAT,
+            version=schema.REPORT_VERSION,
+            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            suite=self._suite,
+            environment=self._environment,
+            runtimes=sorted(self._runtimes),
+            depth=self.settings.depth,
+            seed=self.settings.seed,
+            device_counts=sorted(self._device_counts),
+            summary=schema.summarize(results),
+            deviations=[
+                schema.KnownDeviation(d.id, d.reason, d.link)
+                for d in self._deviations
+                if d.id in seen
+            ],
+            results=results,
+            not_run=sorted(self._selected - set(self._results)),
+            stopped=self._stopped,
+        )
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._config.option.collectonly:
+            return
+        report = self.report()
+        if report and session.exitstatus == pytest.ExitCode.OK and self._selected:
+            if report.not_run:
+                self._stopped = self._stopped or "some selected tests have no result"
+            elif not any(result.status in ("pass", "known") for result in report.results):
+                self._stopped = self._stopped or "the backend supports none of the selected tests"
+            report.stopped = self._stopped
+        if report and self.settings.report:
+            try:
+                write_atomically(self.settings.report, msgspec.json.encode(report) + b"\n")
+            except InputError as error:
+                self._stopped = str(error)
+        if self._stopped and session.exitstatus in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        report = None if self._config.option.collectonly else self.report()
+        if not (report or self._stopped):
+            return
+        terminalreporter.section("SPMD conformance")
+        for line in summary_lines(report) if report else ():
+            terminalreporter.write_line(line)
+        for note in dict.fromkeys(self._notes):
+            terminalreporter.write_line(f"Note: {note}.", yellow=True)
+        if self._stopped:
+            terminalreporter.write_line(f"Stopped: {self._stopped}", red=True)
+
+
+def _software(environment: Environment) -> tuple[object, ...]:
+    return environment.version, environment.packages.get("torch"), environment.patches

@@ -1,0 +1,140 @@
+"""Sets a run up in each of its processes: alone, as xdist's controller, or as its worker."""
+
+import dataclasses
+import pickle
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from spmd_conformance import hardware
+from spmd_conformance.engine.description import describe
+from spmd_conformance.errors import InputError
+from spmd_conformance.files import check_writable
+from spmd_conformance.imports import quick_imports
+from spmd_conformance.plugin.options import Settings, settings_from
+from spmd_conformance.plugin.recorder import Recorder
+from spmd_conformance.workers.client import Server
+
+if TYPE_CHECKING:
+    from spmd_conformance.engine.runners import Runner
+
+
+def begin(config: pytest.Config) -> None:
+    workerinput = getattr(config, "workerinput", None)
+    if workerinput is not None:
+        settings = pickle.loads(workerinput["spmd_settings"])
+        session = Session(config, settings, None, workerinput.get("spmd_server"))
+    else:
+        settings = _one_owner(config, settings_from(config))
+        if settings.report:
+            check_writable(settings.report)
+        recorder = Recorder(config, settings)
+        config.pluginmanager.register(recorder, "spmd-recorder")
+        session = Session(config, settings, recorder)
+    config.pluginmanager.register(session, "spmd-session")
+
+
+def _one_owner(config: pytest.Config, settings: Settings) -> Settings:
+    """Hardware has one owner, so more local processes could only wait for each other."""
+    if not (settings.choice.hardware and _worker_specs(config) and _only_local(config)):
+        return settings
+    config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
+    note = "one process owns the devices at a time, so -n has no effect"
+    return dataclasses.replace(settings, notes=(*settings.notes, note))
+
+
+def _worker_specs(config: pytest.Config) -> list[str]:
+    if getattr(config.option, "dist", "no") == "no" or config.option.collectonly:
+        return []
+    return [spec.rpartition("*")[2] for spec in config.option.tx]
+
+
+def _only_local(config: pytest.Config) -> bool:
+    return all(spec == "popen" for spec in _worker_specs(config))
+
+
+class Session:
+    """Owns the fork server and the runner. Local xdist workers share their controller's server."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        settings: Settings,
+        recorder: Recorder | None,
+        shared_server: str | None = None,
+    ) -> None:
+        self._config, self._settings, self._recorder = config, settings, recorder
+        self._runs_tests = recorder is None or not _worker_specs(config)
+        self._needs_backend = self._runs_tests or _only_local(config)
+        self._server: Server | None = None
+        self._runner: Runner | None = None
+        if recorder and self._needs_backend:
+            hardware.check_present(settings.choice.device_type)
+        if shared_server:
+            self._server = Server(Path(shared_server), settings.start_timeout)
+        elif recorder and self._needs_backend:
+            self._launch()
+        config.add_cleanup(self._close)
+
+    def _launch(self) -> None:
+        # Now, so that the backend's import runs beside this process's import of torch.
+        if not self._settings.choice.inline:
+            self._server = Server.launch(self._settings.choice.load, self._settings.start_timeout)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["spmd_settings"] = pickle.dumps(self._settings)
+        if self._server:
+            node.workerinput["spmd_server"] = str(self._server.folder)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None, None, None]:
+        yield  # xdist's workers start first, so that they too load beside the backend.
+        try:
+            if self._runs_tests:
+                self._prepare()
+            elif self._server and self._recorder:
+                self._recorder.introduce(describe(self._settings.choice, self._server).environment)
+        except InputError as error:
+            if self._recorder:
+                raise pytest.UsageError(str(error)) from None
+            self._config.workeroutput["spmd_stopped"] = str(error)  # type: ignore[attr-defined]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self) -> list[pytest.Item] | None:
+        """An xdist worker that has no backend collects nothing, and its controller says why."""
+        return None if self._config.pluginmanager.has_plugin("spmd-collection") else []
+
+    def _prepare(self) -> None:
+        settings, choice = self._settings, self._settings.choice
+        if not (self._recorder or self._server):
+            hardware.check_present(choice.device_type)
+            self._launch()
+        with quick_imports():
+            from spmd_conformance.engine.runners import InlineRunner, WorkerRunner
+            from spmd_conformance.plugin.items import Collection
+
+        self._runner = (
+            WorkerRunner(choice, self._server, settings.timeout)
+            if self._server
+            else InlineRunner(choice)
+        )
+        if choice.hardware:
+            count = self._runner.count_devices()
+            if settings.device_counts not in (None, (count,)):
+                raise InputError(
+                    f"this machine has {count} {choice.device_type} devices, and that number is "
+                    "fixed: leave out --spmd-devices"
+                )
+            settings = dataclasses.replace(settings, device_counts=(count,))
+        self._config.pluginmanager.register(Collection(settings, self._runner), "spmd-collection")
+        if self._recorder:
+            self._recorder.introduce(self._runner.description.environment, settings.device_counts)
+
+    def _close(self) -> None:
+        if self._runner:
+            self._runner.close()
+        if self._server:
+            self._server.close()

@@ -1,0 +1,124 @@
+"""Collectives between ranks, each a thread with tensors of its own.
+
+The methods have the names and arguments of `torch.distributed`. A group is the list of its ranks.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+from torch.distributed import ReduceOp
+
+T = TypeVar("T")
+Group = Sequence[int] | None
+Tensors = Sequence[torch.Tensor]
+
+_COMBINE = [
+    (ReduceOp.SUM, torch.add),
+    (ReduceOp.PRODUCT, torch.mul),
+    (ReduceOp.MIN, torch.minimum),
+    (ReduceOp.MAX, torch.maximum),
+]
+
+
+class Communicator:
+    """One rank's end. Every rank makes the same sequence of calls, each with its own group."""
+
+    def __init__(self, rank: int, mailboxes: list[Tensors], barrier: threading.Barrier) -> None:
+        self.rank = rank
+        self.size = len(mailboxes)
+        self._mailboxes = mailboxes
+        self._barrier = barrier
+
+    def all_gather(self, outputs: Tensors, tensor: torch.Tensor, group: Group = None) -> None:
+        _fill(outputs, self._from_each(tensor, group))
+
+    def all_gather_into_tensor(
+        self, output: torch.Tensor, tensor: torch.Tensor, group: Group = None
+    ) -> None:
+        output.copy_(torch.stack(self._from_each(tensor, group)).reshape(output.shape))
+
+    def gather(
+        self, tensor: torch.Tensor, outputs: Tensors | None, dst: int = 0, group: Group = None
+    ) -> None:
+        received = self._from_each(tensor, group)
+        if self.rank == dst:
+            _fill(outputs or [], received)
+
+    def broadcast(self, tensor: torch.Tensor, src: int, group: Group = None) -> None:
+        tensor.copy_(self._from_each(tensor, group)[self._members(group).index(src)])
+
+    def all_reduce(self, tensor: torch.Tensor, op: Any = ReduceOp.SUM, group: Group = None) -> None:
+        tensor.copy_(_reduce(self._from_each(tensor, group), op))
+
+    def reduce_scatter(
+        self, output: torch.Tensor, parts: Tensors, op: Any = ReduceOp.SUM, group: Group = None
+    ) -> None:
+        output.copy_(_reduce(self._own_part_from_each(parts, group), op))
+
+    def reduce_scatter_tensor(
+        self, output: torch.Tensor, whole: torch.Tensor, op: Any = ReduceOp.SUM, group: Group = None
+    ) -> None:
+        self.reduce_scatter(output, whole.chunk(len(self._members(group))), op, group)
+
+    def all_to_all(self, outputs: Tensors, parts: Tensors, group: Group = None) -> None:
+        _fill(outputs, self._own_part_from_each(parts, group))
+
+    def all_to_all_single(
+        self, output: torch.Tensor, whole: torch.Tensor, group: Group = None
+    ) -> None:
+        size = len(self._members(group))
+        self.all_to_all(output.chunk(size), whole.chunk(size), group)
+
+    def _members(self, group: Group) -> list[int]:
+        return list(range(self.size) if group is None else group)
+
+    def _from_each(self, tensor: torch.Tensor, group: Group) -> list[torch.Tensor]:
+        return [posted[0] for posted in self._exchange([tensor], group)]
+
+    def _own_part_from_each(self, parts: Tensors, group: Group) -> list[torch.Tensor]:
+        place = self._members(group).index(self.rank)
+        return [posted[place] for posted in self._exchange(parts, group)]
+
+    def _exchange(self, tensors: Tensors, group: Group) -> list[Tensors]:
+        self._mailboxes[self.rank] = [tensor.clone() for tensor in tensors]
+        self._barrier.wait()
+        received = [self._mailboxes[member] for member in self._members(group)]
+        self._barrier.wait()  # Nobody posts again until everyone has read.
+        return received
+
+
+def run_ranks(size: int, function: Callable[[Communicator], T]) -> list[T]:
+    """Calls `function` once per rank, and returns the results by rank."""
+    mailboxes: list[Tensors] = [()] * size
+    barrier = threading.Barrier(size)
+
+    def run(rank: int) -> T:
+        try:
+            return function(Communicator(rank, mailboxes, barrier))
+        except BaseException:
+            barrier.abort()
+            raise
+
+    with ThreadPoolExecutor(size) as pool:
+        futures = [pool.submit(run, rank) for rank in range(size)]
+    # The rank that failed first has the cause; the others only found the barrier broken.
+    for future in futures:
+        if not isinstance(future.exception(), threading.BrokenBarrierError):
+            future.result()
+    return [future.result() for future in futures]
+
+
+def _reduce(tensors: Tensors, op: Any) -> torch.Tensor:
+    for known, combine in _COMBINE:
+        if op == known:
+            return functools.reduce(combine, tensors)
+    raise ValueError(f"the reference has no reduction {op}")
+
+
+def _fill(outputs: Tensors, received: Tensors) -> None:
+    for output, tensor in zip(outputs, received, strict=True):
+        output.copy_(tensor)

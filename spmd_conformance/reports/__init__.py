@@ -1,0 +1,1 @@
+"""Reports, certificates and what is made from them. Nothing here imports torch."""

@@ -1,0 +1,149 @@
+"""The report format. Stored reports must stay readable: add fields with defaults only."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from spmd_conformance.spec.depth import Depth
+from spmd_conformance.spec.profiles import Profile
+from spmd_conformance.spec.requirements import AREAS, Level
+
+REPORT_FORMAT = "spmd-conformance-report"
+REPORT_VERSION = 1
+
+Status = Literal["pass", "known", "unsupported", "fail", "crash", "timeout", "error"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+FAILING: tuple[Status, ...] = ("fail", "crash", "timeout", "error")
+
+
+class Tile(Struct):
+    """A slice of a tensor, as start and stop per dimension, and the devices that hold it."""
+
+    indices: list[tuple[int, int]]
+    devices: list[int]
+
+
+class Picture(Struct):
+    """The expected and observed layouts of one tensor."""
+
+    shape: list[int]
+    expected: list[Tile]
+    observed: list[Tile]
+
+
+class Failure(Struct):
+    """The first thing that was wrong in the smallest failing case."""
+
+    inputs: str
+    kind: str
+    subject: str
+    summary: str
+    picture: Picture | None = None
+    repro: str | None = None
+
+
+class TestKey(Struct, frozen=True, order=True):
+    """One test at one device count."""
+
+    __test__ = False
+
+    test: str
+    devices: int
+
+    def __str__(self) -> str:
+        return f"{self.test} on {self.devices} device{'s' * (self.devices != 1)}"
+
+
+class Result(Struct):
+    """`cases` counts the distinct inputs that ran on the backend and were compared."""
+
+    test: str
+    devices: int
+    requirement: str
+    level: Level
+    area: str
+    status: Status
+    cases: int
+    message: str = ""
+    seconds: float = 0
+    deviations: list[str] = []
+    failure: Failure | None = None
+
+    @property
+    def key(self) -> TestKey:
+        return TestKey(self.test, self.devices)
+
+
+class Runtime(Struct, frozen=True, order=True):
+    """The devices that the backend's runtime reported when a worker started."""
+
+    type: str
+    names: tuple[str, ...]
+    emulated: bool
+    flags: str = ""
+
+
+class Environment(Struct):
+    """`family` and `version` are what deviation files go by."""
+
+    backend: str
+    family: str
+    version: str
+    profile: Profile
+    device_type: str
+    precision: str
+    python: str
+    platform: str
+    packages: dict[str, str]
+    patches: list[str]
+    options: dict[str, str]
+    variables: dict[str, str]
+
+
+class Suite(Struct, frozen=True):
+    """`digest` covers the tests and all code that decides their results."""
+
+    version: str
+    digest: str
+
+
+class KnownDeviation(Struct, frozen=True, order=True):
+    id: str
+    reason: str
+    link: str
+
+
+class Summary(Struct):
+    cases: int
+    cases_by_area: dict[str, int]
+    tests_by_status: dict[str, int]
+
+
+class Report(Struct, kw_only=True):
+    """`not_run` lists the selected tests that have no result, as after an interruption."""
+
+    format: str
+    version: int
+    created: str
+    suite: Suite
+    environment: Environment
+    runtimes: list[Runtime]
+    depth: Depth
+    seed: int
+    device_counts: list[int]
+    summary: Summary
+    deviations: list[KnownDeviation]
+    results: list[Result]
+    not_run: list[TestKey]
+    stopped: str | None = None
+
+
+def summarize(results: Iterable[Result]) -> Summary:
+    cases: Counter[str] = Counter(dict.fromkeys(AREAS, 0))
+    statuses: Counter[str] = Counter(dict.fromkeys(STATUSES, 0))
+    for result in results:
+        cases[result.area] += result.cases
+        statuses[result.status] += 1
+    return Summary(sum(cases.values()), dict(cases), dict(statuses))

@@ -1,0 +1,1 @@
+"""What is demanded of a backend. Nothing here imports torch."""

@@ -1,0 +1,17 @@
+"""The ways in which a case can fail. Deviation files and reports use these names."""
+
+KINDS = {
+    "values": "an element has the wrong value",
+    "zero_sign": "the values are right, but data movement changed the sign of a zero",
+    "layout": "a device holds another tile than the requirement demands",
+    "label": "the reported sharding disagrees with the shards",
+    "replicas": "the holders of a tile do not have replica ids 0 to r-1",
+    "shards": "a shard is missing, repeated, or smaller than its indices",
+    "shape": "the tensor has the wrong shape",
+    "dtype": "the tensor or a shard has the wrong dtype",
+    "result": "something other than a tensor's contents is wrong, such as a flag or a None",
+    "snapshot": "an expecttest snapshot differs",
+    "raises": "the backend raised an exception",
+    "crash": "the worker died",
+    "timeout": "the worker did not answer in time",
+}

@@ -1,0 +1,55 @@
+"""The list of tests, and a digest of the code behind them, both readable without torch."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from spmd_conformance.locations import PACKAGE, SUITES
+from spmd_conformance.spec.depth import Depth, case_count
+from spmd_conformance.spec.profiles import Profile
+
+MANIFEST = Path(__file__).with_name("manifest.jsonl")
+"""Written from the suites by `python -m spmd_conformance.generate`."""
+
+_DECIDING_CODE = ("cases", "compare", "engine", "reference", "spec")
+
+
+class Entry(msgspec.Struct, frozen=True):
+    test: str
+    requirement: str
+    weight: int | None
+    profiles: tuple[Profile, ...]
+    min_devices: int
+
+    def cases(self, depth: Depth, devices: int) -> int:
+        return case_count(self.weight, depth, devices)
+
+
+@cache
+def entries() -> dict[str, Entry]:
+    lines = msgspec.json.Decoder(Entry).decode_lines(MANIFEST.read_bytes())
+    return {entry.test: entry for entry in lines}
+
+
+def planned(profile: Profile, device_counts: Iterable[int]) -> list[tuple[Entry, int]]:
+    """Every test of a whole run, with its device count."""
+    return [
+        (entry, devices)
+        for devices in device_counts
+        for entry in entries().values()
+        if profile in entry.profiles and devices >= entry.min_devices
+    ]
+
+
+@cache
+def digest() -> str:
+    """The same in a checkout and in a wheel, whatever the line endings."""
+    sources = [*sorted(SUITES.glob("*.py")), PACKAGE / "backends" / "reference.py", MANIFEST]
+    sources += [path for room in _DECIDING_CODE for path in sorted((PACKAGE / room).glob("*.py"))]
+    total = hashlib.sha256()
+    for path in sources:
+        total.update(f"{path.parent.name}/{path.name}\0{path.read_text('utf-8')}\0".encode())
+    return f"sha256:{total.hexdigest()}"

@@ -1,0 +1,214 @@
+"""pytest's side of the fork server and of a worker."""
+
+import contextlib
+import os
+import pickle
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_TAIL_BYTES = 3000
+_POLL_SECONDS = 0.25
+_GRACE_SECONDS = 1.0
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[3:]; from pathlib import Path; "
+    "from spmd_conformance.workers.server import supervise; "
+    "supervise(Path(sys.argv[1]), int(sys.argv[2]))"
+)
+
+
+class ServerLost(Exception):
+    """The fork server died or does not answer."""
+
+
+class WorkerLost(Exception):
+    def __init__(self, summary: str, output: str, timed_out: bool) -> None:
+        super().__init__(summary)
+        self.output = output
+        self.timed_out = timed_out
+
+
+class Server:
+    """A running fork server, reached through a socket in its private folder."""
+
+    def __init__(self, folder: Path, patience: float) -> None:
+        self.folder = folder
+        self.patience = patience
+        self._supervisor: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def launch(cls, make_service: Callable[[], Any], patience: float) -> "Server":
+        """Returns at once. Requests wait until `make_service`, which is pickled, has run."""
+        server = cls(Path(tempfile.mkdtemp(prefix="spmd-")), patience)
+        folder = server.folder
+        (folder / "service").write_bytes(pickle.dumps(make_service))
+        with socket.socket(socket.AF_UNIX) as listener, (folder / "log").open("ab") as log:
+            listener.bind(str(folder / "socket"))
+            listener.listen(socket.SOMAXCONN)
+            server._supervisor = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, folder, str(listener.fileno()), *sys.path],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[listener.fileno()],
+                env={**os.environ, "TMPDIR": str(folder), "PYTHONUNBUFFERED": "1"},
+                start_new_session=True,
+            )
+        return server
+
+    def describe(self) -> Any:
+        return self.request(("describe",))
+
+    def request(self, request: tuple[Any, ...], fds: Sequence[int] = ()) -> Any:
+        try:
+            with socket.socket(socket.AF_UNIX) as link:
+                link.settimeout(self.patience)
+                link.connect(str(self.folder / "socket"))
+                socket.send_fds(link, [pickle.dumps(request)], fds)
+                with link.makefile("rb") as reply:
+                    return pickle.load(reply)
+        except TimeoutError:
+            raise ServerLost(f"no answer within {self.patience:g} s\n{self._log()}") from None
+        except (OSError, EOFError):
+            raise ServerLost(self._log() or "its process is gone") from None
+
+    def _log(self) -> str:
+        with contextlib.suppress(OSError), (self.folder / "log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return log.read().decode(errors="replace").strip()
+        return ""
+
+    def close(self) -> None:
+        """Ends the server and all its workers, if this process launched it."""
+        if self._supervisor:
+            self._supervisor.communicate()
+            self._supervisor = None
+
+
+class Worker:
+    """One or more processes that get each message together, and that live and die together."""
+
+    def __init__(self, server: Server, processes: int) -> None:
+        self._server = server
+        self._channels: list[Connection] = []
+        self._pids: list[int] = []
+        self._output = b""
+        self._log, log_end = os.pipe()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._log, selectors.EVENT_READ)
+        for index in range(processes):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._pids.append(server.request(("fork",), [theirs.fileno(), log_end]))
+            self._channels.append(Connection(ours.detach()))
+            self._selector.register(self._channels[-1], selectors.EVENT_READ, index)
+        os.close(log_end)
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._channels)
+
+    def memory(self) -> int:
+        """The resident bytes of the largest process."""
+        with contextlib.suppress(psutil.Error):
+            return max(psutil.Process(pid).memory_info().rss for pid in self._pids)
+        return 0
+
+    def send(self, messages: Sequence[Any]) -> None:
+        """One message for each process."""
+        self._output = b""
+        for channel, message in zip(self._channels, messages, strict=True):
+            with contextlib.suppress(OSError):  # `receive` will find the process dead.
+                channel.send_bytes(pickle.dumps(message))
+
+    def receive(self, timeout: float, gave_up: Callable[[Any], bool]) -> list[Any]:
+        """The replies, by process.
+
+        The others may wait for ever on a process that `gave_up`. If they do not answer soon
+        after it, the worker is ended and the replies so far are returned.
+        """
+        replies: dict[int, Any] = {}
+        deadline = time.monotonic() + timeout
+        while len(replies) < len(self._pids):
+            events = self._selector.select(_POLL_SECONDS)
+            for key, _ in events:
+                if key.data is None:
+                    self._read_log()
+                    continue
+                try:
+                    replies[key.data] = pickle.loads(self._channels[key.data].recv_bytes())
+                except (EOFError, OSError):
+                    raise self._crashed(key.data) from None
+                if gave_up(replies[key.data]):
+                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            if not events:
+                # A child of a dead process can keep its channel open.
+                for index, pid in enumerate(self._pids):
+                    if _has_ended(pid):
+                        raise self._crashed(index)
+            if len(replies) < len(self._pids) and time.monotonic() > deadline:
+                if not any(map(gave_up, replies.values())):
+                    raise self._timed_out(timeout, min(set(range(len(self._pids))) - set(replies)))
+                self.end()
+                break
+        return [reply for _, reply in sorted(replies.items())]
+
+    def end(self) -> list[str]:
+        """Kills the processes and their children, and says how each of them ended."""
+        pids, channels = self._pids, self._channels
+        if not channels:
+            return []
+        self._pids, self._channels = [], []
+        try:
+            return [self._server.request(("end", pid)) for pid in pids]
+        finally:
+            self._drain_log(0)
+            self._selector.close()
+            os.close(self._log)
+            for channel in channels:
+                channel.close()
+
+    def _crashed(self, index: int) -> WorkerLost:
+        who = "the worker" if len(self._pids) == 1 else f"process {index} of the worker"
+        return WorkerLost(f"{who} {self.end()[index]}", self._tail(), timed_out=False)
+
+    def _timed_out(self, timeout: float, index: int) -> WorkerLost:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pids[index], signal.SIGUSR1)  # It prints where it is stuck.
+        self._drain_log(0.1)
+        self.end()
+        return WorkerLost(f"no answer within {timeout:g} s", self._tail(), timed_out=True)
+
+    def _read_log(self) -> bytes:
+        chunk = os.read(self._log, 1 << 16)
+        self._output = (self._output + chunk)[-_TAIL_BYTES:]
+        return chunk
+
+    def _drain_log(self, wait: float) -> None:
+        """Bounded, since something may still be flooding the pipe."""
+        time.sleep(wait)
+        os.set_blocking(self._log, False)
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(16):
+                self._read_log()
+
+    def _tail(self) -> str:
+        return self._output.decode(errors="replace").strip()
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,123 @@
+"""The supervisor, the fork server and the workers' loop."""
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import resource
+import shutil
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+import psutil
+
+from spmd_conformance.imports import quick_imports
+from spmd_conformance.workers.endings import describe_ending
+
+
+class Service(Protocol):
+    def describe(self) -> Any:
+        """The answer to `Server.describe`."""
+
+    def handle(self, message: Any) -> Any:
+        """Answers one message in a worker."""
+
+
+def supervise(folder: Path, listener_fd: int) -> NoReturn:
+    """Standard input is a pipe from pytest, which closes even if pytest is killed."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    server = _fork(lambda: _serve(folder, socket.socket(fileno=listener_fd)))
+
+    def note_ending(*_: object) -> None:
+        with contextlib.suppress(ChildProcessError):
+            pid, status = os.waitpid(server, os.WNOHANG)
+            if pid:
+                print(f"the process {describe_ending(status)}", file=sys.stderr, flush=True)
+                os.close(listener_fd)  # Only now do clients see that nobody will answer.
+
+    signal.signal(signal.SIGCHLD, note_ending)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        note_ending()
+        sys.stdin.buffer.read()
+    finally:
+        _kill_session()
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(0)
+
+
+def _kill_session() -> None:
+    """Descendants stay in this session even when their parents die."""
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        alive = False
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if pid != os.getpid() and os.getsid(pid) == os.getpid():
+                    os.kill(pid, signal.SIGKILL)
+                    alive |= psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        if not alive:
+            return
+        time.sleep(0.005)
+
+
+def _fork(body: Callable[[], None]) -> int:
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        body()
+        os._exit(0)
+    except SystemExit as stop:
+        os._exit(stop.code if isinstance(stop.code, int) else 1)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _serve(folder: Path, listener: socket.socket) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    faulthandler.enable(all_threads=False)
+    with quick_imports():
+        service: Service = pickle.loads((folder / "service").read_bytes())()
+    while True:
+        client, _ = listener.accept()
+        # A client that was killed in mid-request must not take the server with it.
+        with client, contextlib.suppress(OSError, EOFError):
+            request, fds, _, _ = socket.recv_fds(client, 1024, 2)
+            match pickle.loads(request):
+                case ("describe",):
+                    reply = service.describe()
+                case ("fork",):
+                    reply = _fork(lambda: _work(service, [listener, client], *fds))  # noqa: B023
+                    os.setpgid(reply, reply)
+                case ("end", pid):
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(pid, signal.SIGKILL)
+                    reply = describe_ending(os.waitpid(pid, 0)[1])
+            for fd in fds:
+                os.close(fd)
+            client.sendall(pickle.dumps(reply))
+
+
+def _work(service: Service, inherited: list[socket.socket], channel_fd: int, log_fd: int) -> None:
+    for unused in inherited:
+        unused.close()
+    os.dup2(log_fd, 1)
+    os.dup2(log_fd, 2)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    channel = Connection(channel_fd)
+    while True:
+        try:
+            message = channel.recv_bytes()
+        except EOFError:
+            return
+        channel.send_bytes(pickle.dumps(service.handle(pickle.loads(message))))

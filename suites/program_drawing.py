@@ -1,0 +1,146 @@
+"""Draws valid programs, and works out which of their tensors have a layout that is fixed."""
+
+from dataclasses import dataclass
+
+from spmd_conformance.cases.draw import unannotated
+
+MAX_LIVE = 7
+
+BASIC = ["clone", "place", "copy", "copy", "reshard", "sync", "sync", "subtract", "double"]
+BASIC += ["add_", "negate_", "annotate", "clear"]
+VIEWS = ["transpose", "slice", "unsqueeze"]
+GSPMD_ONLY = {"annotate", "clear", "to_local", "scan"}
+ADDS_NO_TENSOR = {"copy", "reshard", "sync", "add_", "negate_", "annotate", "clear"}
+
+THEMES = {
+    "copies": BASIC,
+    "views": BASIC + VIEWS * 2 + ["add_", "negate_"],
+    "gradients": [*BASIC, "backward", "backward", "to_local"],
+    "everything": [*BASIC, *VIEWS, "backward", "scan", "save_and_load", "save_and_load"],
+}
+
+
+@dataclass
+class Live:
+    """What is known of a live tensor without running anything."""
+
+    shape: tuple
+    memory: object
+    view: bool = False
+    fixed: bool = False
+    """A requirement fixes its layout."""
+    split: bool = False
+    bare: bool = False
+    """It certainly has no annotation."""
+
+
+def draw_program(draw, theme):
+    first = draw.tensor(ranks=[2, 1, 3], dtypes=["float32"], fills=["small"], split=True)
+    if draw.gspmd:
+        first = first._replace(held="wrapper" if draw.one_in(5) else "plain")
+    program = Program(draw, first)
+    names = [name for name in THEMES[theme] if draw.gspmd or name not in GSPMD_ONLY]
+    # Asking before each step lets Hypothesis delete any one of them.
+    while len(program.steps) < 20 and draw.integer(0, 11):
+        program.add(draw.pick(names))
+    return {"steps": program.steps, "fixed": tuple(tensor.fixed for tensor in program.live)}
+
+
+class Program:
+    def __init__(self, draw, first):
+        self.draw, self.first = draw, first
+        self.steps, self.live = [], []
+        self.placed(("place", first), first)
+
+    def case(self, shape):
+        return self.draw.beside(self.first._replace(shape=shape))._replace(held=self.first.held)
+
+    def placed(self, step, case):
+        self.steps.append(step)
+        bare = case.mesh is None
+        self.live.append(Live(case.shape, object(), fixed=not bare, split=case.split, bare=bare))
+
+    def changed(self, tensor):
+        """After an update in place, the compiler chooses the layout of all that share memory."""
+        for other in self.live:
+            if other.memory is tensor.memory:
+                other.fixed = other.bare = False
+
+    def add(self, name):
+        """Adds a step of this kind, if the live tensors allow one."""
+        draw = self.draw
+        if len(self.live) >= MAX_LIVE and name not in ADDS_NO_TENSOR:
+            return
+        index = draw.integer(0, len(self.live) - 1)
+        tensor = self.live[index]
+        if name == "sync":
+            self.steps.append((name,))
+        elif name == "place":
+            case = self.case(tensor.shape)
+            case = unannotated(case) if draw.gspmd and draw.one_in(3) else case
+            self.placed((name, case), case)
+        elif name == "save_and_load":
+            case = self.case(tensor.shape)
+            self.placed((name, index, case), case)
+        elif name in ("annotate", "reshard", "clear"):
+            self.lay_out(name, index)
+        elif name in ("copy", "add_", "subtract"):
+            self.combine(name, index)
+        elif name == "negate_":
+            self.steps.append((name, index))
+            self.changed(tensor)
+        elif name in VIEWS:
+            self.view(name, index)
+        else:
+            self.steps.append((name, index, self.first) if name == "backward" else (name, index))
+            fixed = name == "clone" and tensor.fixed
+            self.live.append(Live(tensor.shape, object(), fixed=fixed, split=tensor.split))
+
+    def lay_out(self, name, index):
+        tensor = self.live[index]
+        if tensor.view or (name == "annotate" and not tensor.bare):
+            return
+        if name == "clear":
+            self.steps.append((name, index))
+            tensor.fixed, tensor.bare = False, True
+            return
+        case = self.case(tensor.shape)
+        self.steps.append((name, index, case))
+        tensor.fixed, tensor.split, tensor.bare = True, case.split, False
+        if not self.draw.gspmd:
+            tensor.memory = object()
+
+    def combine(self, name, index):
+        tensor = self.live[index]
+        partners = [
+            number
+            for number, other in enumerate(self.live)
+            if other.shape == tensor.shape and other.memory is not tensor.memory
+        ]
+        if not partners:
+            self.add("place")
+            return
+        number = self.draw.pick(partners)
+        self.steps.append((name, index, number))
+        if name == "subtract":
+            self.live.append(Live(tensor.shape, object()))
+            return
+        source, kept = self.live[number], tensor.fixed
+        self.changed(tensor)
+        if name == "copy" and not self.draw.gspmd:
+            tensor.fixed = kept
+        elif name == "copy" and source.fixed and source.split and not tensor.view:
+            tensor.fixed = tensor.split = True
+
+    def view(self, name, index):
+        tensor = self.live[index]
+        first, *rest = tensor.shape
+        if (name == "slice" and first < 2) or (name == "unsqueeze" and len(rest) > 2):
+            return
+        shapes = {
+            "transpose": (*rest[-1:], *rest[:-1], first),
+            "slice": (first - 1, *rest),
+            "unsqueeze": (1, first, *rest),
+        }
+        self.steps.append((name, index))
+        self.live.append(Live(shapes[name], tensor.memory, view=True))
