@@ -40,7 +40,7 @@ def parameter(spmd, case):
 def weighted_sum(spmd, tensor, like, salt=0):
     """A loss whose gradient differs from element to element. `like` gives the mesh."""
     weights = TensorCase(tuple(tensor.shape), like.dtype, fill="small", salt=like.salt + salt + 1)
-    if spmd.profile == "dtensor":
+    if like.held == "wrapper":  # Operators take wrappers or plain tensors, not always a mix.
         weights = weights._replace(mesh=like.mesh, spec=(None,) * tensor.dim())
     return (tensor * place(spmd, weights)).sum()
 

@@ -62,11 +62,13 @@ def observe(backend: Backend, job: Job) -> dict[str, Any]:
 def execute(backend: Backend, job: Job) -> Outcome:
     try:
         return Returned(observe(backend, job))
-    except Exception as error:
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # torch's CheckpointException is no Exception.
         return outcome_of(error)
 
 
-def outcome_of(error: Exception) -> Refused | Failed:
+def outcome_of(error: BaseException) -> Refused | Failed:
     if isinstance(error, Unsupported):
         return Refused(str(error))
     trace = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_CHARACTERS:]
@@ -74,6 +76,9 @@ def outcome_of(error: Exception) -> Refused | Failed:
 
 
 def error_summary(error: BaseException) -> str:
+    # A CheckpointException's own text is a traceback, with the cause at its far end.
+    for cause, _ in getattr(error, "failures", {}).values():
+        return f"{type(error).__name__}: {error_summary(cause)}"
     return " ".join(f"{type(error).__name__}: {error}".split())[:_MAX_ERROR_CHARACTERS]
 
 
