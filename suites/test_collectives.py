@@ -124,7 +124,7 @@ def operand(rank, x, op, part=0):
     """Values whose reduction is exact, in whatever order it is done."""
     host = mine(rank, x, part)
     if op == "PRODUCT":
-        return host.sign() * (1 + (host.abs() % 3 == 0))
+        return host.sign() * (1 + (host.abs() % 3 == 0)).to(host.dtype)
     # Far beyond 2^32, with room for the sum.
     return host // 512 + rank.index if x.fill == "extreme" else host
 

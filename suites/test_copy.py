@@ -32,6 +32,11 @@ def kept(spmd, name, tensor, case):
     return {**before, name: laid_out(spmd, tensor)}
 
 
+def as_placed(spmd, tensor, case):
+    """The compiler chooses the layout of a result that nobody annotated."""
+    return (valued if case.pending and case.mesh is None else laid_out)(spmd, tensor)
+
+
 @conformance("COPY-1", source, cases=70)
 def test_clone_keeps_sharding(spmd, x, sync):
     tensor = ready(spmd, x, sync)
@@ -42,7 +47,7 @@ def test_clone_keeps_sharding(spmd, x, sync):
     "COPY-1", lambda draw: {"x": unannotated(draw.tensor(pending=True))}, cases=8, profiles=GSPMD
 )
 def test_clone_of_an_unannotated_tensor(spmd, x):
-    return {"clone": laid_out(spmd, place(spmd, x).clone())}
+    return {"clone": as_placed(spmd, place(spmd, x).clone(), x)}
 
 
 def laid_out_as(draw, other, kind):
@@ -113,7 +118,7 @@ def copied(spmd, dst, src, kind):
 @conformance("COPY-3", any_source, variants=["unannotated", "host"], cases=10, profiles=GSPMD)
 def test_copy_gives_the_sources_values(spmd, dst, src, kind):
     destination, tensor = copied(spmd, dst, src, kind)
-    return {"dst": valued(spmd, destination), "src": laid_out(spmd, tensor)}
+    return {"dst": valued(spmd, destination), "src": as_placed(spmd, tensor, src)}
 
 
 @conformance("COPY-3", lambda draw: {"x": draw.tensor()}, cases=5, profiles=GSPMD)

@@ -27,7 +27,8 @@ def test_to_local_is_the_whole_value(spmd, x):
         "is ordinary": type(local) is type(ordinary),
         "is on the same device": local.device == ordinary.device,
         "local": valued(spmd, local),
-        "x": laid_out(spmd, tensor),
+        # LAYOUT-9 checks the layout of a pending result.
+        "x": (valued if x.pending else laid_out)(spmd, tensor),
     }
 
 

@@ -58,6 +58,7 @@ class XlaBackend(Backend):
         self.xs = torch_xla.distributed.spmd
         self.checkpoint = torch_xla.experimental.distributed_checkpoint
         self._meshes: dict[MeshCase, Any] = {}
+        self._execution_failed = False
 
     def preload(self) -> None:
         # From 2.9 on, the first `mark_sharding` of each process would import this, for a second.
@@ -79,6 +80,8 @@ class XlaBackend(Backend):
         return Devices(names[0].partition(":")[0], names, emulated, os.environ["XLA_FLAGS"])
 
     def reset(self) -> None:
+        if self._execution_failed:
+            raise RuntimeError("after a failed execution, the next one can wait for ever")
         if self.setup.mode == "spmd":
             # A sync runs every live tensor's graph, so one case's leftovers would join the next.
             self.xla._XLAC._clear_pending_irs(str(self.xla.device()))
@@ -102,8 +105,12 @@ class XlaBackend(Backend):
         return self.xs.clear_sharding(tensor)
 
     def sync(self) -> None:
-        self.xla.sync()
-        self.xla.core.xla_model.wait_device_ops()  # Or reading shards races with execution.
+        try:
+            self.xla.sync()
+            self.xla.core.xla_model.wait_device_ops()  # Or reading shards races with execution.
+        except Exception:
+            self._execution_failed = True
+            raise
 
     def _wrapper(self, tensor: Tensor) -> Any:
         return self.xs.xla_sharding.wrap_as_sharded_tensor(tensor)
@@ -123,6 +130,7 @@ class XlaBackend(Backend):
         return self._wrapper(tensor).sharding_spec
 
     def to_host(self, tensor: Tensor) -> Tensor:
+        self.sync()
         host = tensor.cpu()
         return getattr(host, "global_tensor", host)  # A wrapper wraps even its host copy.
 

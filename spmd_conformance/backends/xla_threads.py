@@ -100,7 +100,7 @@ class RankThreads:
         # A rank that waits for the others holds one of the pool's threads.
         os.environ["XLA_THREAD_POOL_SIZE"] = str(2 * size + 2)
         # Or a scalar 0 or 1 becomes a constant, and the ranks' graphs differ.
-        os.environ["XLA_NO_SPECIAL_SCALARS"] = "1"
+        _XLAC._set_xla_handle_special_scalars(False)
         devices = xm.get_xla_supported_devices()
         xm.set_replication(torch_xla.device(), devices)
         # torch_xla does the same on TPUs that have two devices per process.

@@ -52,7 +52,9 @@ def layout(expected: Reading, observed: Reading) -> str | None:
         right = wanted[shard.device]
         both_empty = right.data.size == shard.data.size == 0
         if right.indices != shard.indices and not both_empty:
-            return f"device {shard.device} holds {span(shard.indices)}, not {span(right.indices)}"
+            holds = f"device {shard.device} holds {span(shard.indices)}, not {span(right.indices)}"
+            everywhere = len({other.indices for other in observed.shards}) == 1
+            return f"it is replicated: {holds}" if everywhere else holds
         if right.data.shape != shard.data.shape:
             sizes = f"{list(shard.data.shape)}, not {list(right.data.shape)}"
             return f"device {shard.device} has a buffer of shape {sizes}"
