@@ -31,7 +31,7 @@ def check_writable(path: Path) -> None:
 
 
 def _write_beside(path: Path, content: bytes, keep: bool) -> None:
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
     draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         if target.exists() and not target.is_file():

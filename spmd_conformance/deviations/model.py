@@ -1,10 +1,12 @@
 """The deviations file. Stored files must stay readable: add fields with defaults only."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from spmd_conformance.cases.notation import Fact, Facts, parse
 from spmd_conformance.errors import InputError
@@ -46,6 +48,7 @@ class Deviation(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_d
     example: Example
 
     def __post_init__(self) -> None:
+        self.id, self.fixed_by = self.id.strip(), self.fixed_by.strip().lower()
         self.requirements = [name.strip().upper() for name in self.requirements]
         self.device_types = [name.strip().upper() for name in self.device_types]
         self.fails = [kind.strip().lower() for kind in self.kinds]
@@ -81,11 +84,34 @@ class DeviationFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     deviation: list[Deviation] = []
 
 
+def alternatives(wanted: Fact | list[Fact]) -> list[Fact]:
+    return wanted if isinstance(wanted, list) else [wanted]
+
+
+def plain(fact: Fact) -> tuple[type, Fact]:
+    """Equal for texts that differ in case or spaces, and unequal for `true` and 1."""
+    return type(fact), fact.strip().lower() if isinstance(fact, str) else fact
+
+
 def _holds(condition: Condition, facts: Facts) -> bool:
     return all(
-        facts.get(name, set()).intersection(wanted if isinstance(wanted, list) else [wanted])
+        set(map(plain, facts.get(name, ()))).intersection(map(plain, alternatives(wanted)))
         for name, wanted in condition.items()
     )
+
+
+def _flattened(when: Any) -> Any:
+    """TOML reads the unquoted name in `x.uneven = true` as a table inside a table."""
+
+    def items(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in table.items():
+            name = prefix + key.strip().lower()
+            nested = isinstance(value, dict) and value and not prefix
+            yield from items(value, f"{name}.") if nested else [(name, value)]
+
+    tables = when if isinstance(when, list) else [when]
+    flat = [dict(items(table, "")) if isinstance(table, dict) else table for table in tables]
+    return flat if isinstance(when, list) else flat[0]
 
 
 def read(path: Path) -> DeviationFile:
@@ -93,27 +119,38 @@ def read(path: Path) -> DeviationFile:
         raw = msgspec.toml.decode(read_text(path, MAX_BYTES))
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path}: not a deviations file, which is TOML: {error}") from error
-    if raw.get("format") != FORMAT:
+    if plain(str(raw.get("format"))) != plain(FORMAT):
         raise InputError(f'{path}: not a deviations file: it lacks the line format = "{FORMAT}"')
     if isinstance(raw.get("version"), int) and raw["version"] > VERSION:
         raise InputError(
             f"{path}: format version {raw['version']} is newer than this release reads "
             f"({VERSION}); upgrade spmd-conformance"
         )
+    for table in raw["deviation"] if isinstance(raw.get("deviation"), list) else ():
+        if isinstance(table, dict) and "when" in table:
+            table["when"] = _flattened(table["when"])
     try:
         file = msgspec.convert(raw, DeviationFile)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}") from error
+    if file.version < 1:
+        raise InputError(f"{path}: there is no format version {file.version}")
     file.backend = file.backend.strip()
+    file.seen_versions = [version.strip().lower() for version in file.seen_versions]
     for entry in file.deviation:
         try:
             _validate(entry)
-        except (ValueError, re.error) as error:
+        except ValueError as error:
             raise InputError(f"{path}: deviation {entry.id!r}: {error}") from error
     return file
 
 
 def _validate(entry: Deviation) -> None:
+    if not entry.id:
+        raise ValueError("its id is empty")
+    wanted = [value for condition in entry.conditions for value in condition.values()]
+    if [] in (entry.kinds, entry.when, *wanted):
+        raise ValueError("an empty list in `fails` or `when` covers nothing")
     for name in entry.requirements:
         if name not in REQUIREMENTS:
             raise ValueError(f"unknown requirement {name!r}")
@@ -122,8 +159,13 @@ def _validate(entry: Deviation) -> None:
             raise ValueError(f"fails = {kind!r} is not one of {', '.join(KINDS)}")
     if not entry.reason.strip():
         raise ValueError("it gives no reason")
-    SpecifierSet(entry.versions)
-    re.compile(entry.match)
+    try:
+        SpecifierSet(entry.versions)
+        re.compile(entry.match)
+    except InvalidSpecifier:
+        raise ValueError(f'versions = {entry.versions!r} is no range like ">=2.8,<2.10"') from None
+    except re.error as error:
+        raise ValueError(f"`match` is no regular expression: {error}") from None
     test = manifest.entries().get(entry.example.test)
     if test is None:
         raise ValueError(f"its example names an unknown test, {entry.example.test!r}")
@@ -133,5 +175,5 @@ def _validate(entry: Deviation) -> None:
         raise ValueError(f"its example's test does not run on {entry.example.devices} devices")
     try:
         parse(entry.example.inputs)
-    except ValueError as error:
+    except (ValueError, MemoryError) as error:  # Python's parser answers deep nesting so.
         raise ValueError(f"cannot read its example's inputs: {error}") from error

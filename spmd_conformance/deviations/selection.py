@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from spmd_conformance.deviations.model import Deviation, DeviationFile, read
 from spmd_conformance.errors import InputError
 from spmd_conformance.reports.schema import Environment
+from spmd_conformance.spec import manifest
 
 
 def bundled() -> list[DeviationFile]:
@@ -21,7 +22,7 @@ def select(
 ) -> tuple[list[Deviation], list[str]]:
     """The deviations in force, and a note for each file that is not used."""
     # torch's own builds differ in a suffix; any other suffix is a vendor's build, not yet seen.
-    version = re.sub(r"\+(cpu|cu\d+)$", "", environment.version)
+    version = re.sub(r"\+(cpu|cu\d+)$", "", environment.version.lower())
     names = {environment.family.lower(), environment.backend.lower()}
     files = [file for file in (bundled() if with_bundled else ()) if file.backend in names]
     entries: list[Deviation] = []
@@ -39,6 +40,12 @@ def select(
     for name, count in Counter(entry.id for entry in entries).items():
         if count > 1:
             raise InputError(f"{count} deviations have the id {name!r}")
+    for entry in entries:
+        if environment.profile not in manifest.entries()[entry.example.test].profiles:
+            raise InputError(
+                f"deviation {entry.id!r}: its example's test never runs in the "
+                f"{environment.profile} profile, so a fix would go unnoticed"
+            )
     return entries, notes
 
 

@@ -33,8 +33,10 @@ def diagnose(judge: Judge, search: Search | None, failure: Verdict, seconds: flo
 
     if after(()):
         smallest = search and _shrink(judge, search, failure, deadline)
+        if not smallest or smallest == failure.job.inputs:
+            return Diagnosis(failure)
         # Shrinking shares a worker between its tries, so its result must fail alone too.
-        return Diagnosis((smallest and after((), smallest)) or failure)
+        return Diagnosis(after((), smallest) or failure)
     if not (earlier and after(earlier)):
         return Diagnosis(failure, recurred=False)
     deadline = time.monotonic() + seconds

@@ -7,6 +7,7 @@ from spmd_conformance.cases.check import Check
 from spmd_conformance.cases.notation import facts
 from spmd_conformance.cases.types import Inputs
 from spmd_conformance.compare.mismatches import Mismatch, compare
+from spmd_conformance.deviations.conditions import check_facts
 from spmd_conformance.deviations.model import Deviation
 from spmd_conformance.engine.jobs import Failed, Job, Refused, Returned
 from spmd_conformance.engine.runners import Runner
@@ -85,14 +86,7 @@ class Judge:
         """Each mismatch needs a deviation of its own: one known bug excuses no other."""
         if not (mismatches and self.deviations):
             return mismatches, {}
-        true_of_case = facts(
-            {
-                **inputs,
-                "devices": self.devices,
-                "test": self.check.program.__name__,
-                "variant": self.check.variant,
-            }
-        )
+        true_of_case = facts({**inputs, **check_facts(self.check, self.devices)})
         unexplained, known = [], {}  # type: ignore[var-annotated]
         for mismatch in mismatches:
             covering = [

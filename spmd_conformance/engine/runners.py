@@ -89,6 +89,7 @@ class WorkerRunner(Runner):
         super().__init__()
         self._choice, self._server, self._timeout = choice, server, timeout
         self._slots: dict[tuple[int | None, str], _Slot] = {}
+        self._refusals: dict[tuple[int, str], Refused] = {}
         self.description = describe(choice, server)
 
     def count_devices(self) -> int:
@@ -103,12 +104,14 @@ class WorkerRunner(Runner):
     def run(self, job: Job) -> Outcome:
         with server_needed(self._choice):
             key = self._key(job)
+            if key in self._refusals:
+                return self._refusals[key]
             if key not in self._slots:
                 if self._choice.hardware:
                     self.close()
                 started = self._start(job.devices, job.mode)
                 if isinstance(started, Refused):
-                    return started
+                    return self._refusals.setdefault(key, started)
                 self._slots[key] = started[0]
             slot = self._slots[key]
             slot.history.append(job)
@@ -156,7 +159,7 @@ class WorkerRunner(Runner):
     def _start(self, devices: int | None, mode: str) -> tuple[_Slot, Devices] | Refused:
         processes = self.description.processes[devices]
         for attempt in range(1, _START_ATTEMPTS + 1):
-            folder = Path(tempfile.mkdtemp(prefix="", dir=self._server.folder))
+            folder = self._server.new_folder()
             slot = _Slot(Worker(self._server, processes), folder, processes)
             slot.worker.send([Setup(devices, mode, folder, index) for index in range(processes)])
             try:

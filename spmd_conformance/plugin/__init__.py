@@ -26,6 +26,10 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     from spmd_conformance.plugin.session import begin
 
+    if config.args_source is config.ArgsSource.INVOCATION_DIR and config.args == [
+        str(SUITES.parent)
+    ]:
+        config.args = [str(SUITES)]  # pytest missed `testpaths`: see `entry`.
     try:
         begin(config)
     except InputError as error:

@@ -11,6 +11,7 @@ from spmd_conformance.cases.check import Check, checks_of
 from spmd_conformance.deviations.selection import select
 from spmd_conformance.engine.examiner import Examiner
 from spmd_conformance.engine.runners import Runner
+from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin.ids import item_name
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, repro_path
@@ -39,8 +40,12 @@ class Collection:
     def pytest_pycollect_makeitem(
         self, collector: pytest.Module, name: str, obj: object
     ) -> list[pytest.Item] | None:
-        checks = list(checks_of(obj)) if collector.istestfunction(obj, name) else []
+        if not collector.istestfunction(obj, name):
+            return None
+        checks = list(checks_of(obj))
         if not checks:
+            if collector.path.resolve().is_relative_to(SUITES):
+                raise collector.CollectError(f"{name} names no requirement: use @conformance")
             return None
         environment = self.examiner.environment
         return [

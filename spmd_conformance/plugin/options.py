@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 import secrets
 from dataclasses import dataclass
@@ -118,12 +119,17 @@ def settings_from(config: pytest.Config) -> Settings:
     )
     if choice.hardware and choice.inline:
         raise InputError(f"the reference runs on CPU only, not on {device_type}")
+    if not (choice.inline or hasattr(os, "fork")):
+        raise InputError(f"backend {choice.name} needs worker processes, and this OS cannot fork")
     depth = option.spmd_depth.strip().lower()
     if depth not in DEPTHS:
         raise InputError(f"--spmd-depth is quick, standard or deep, not {option.spmd_depth!r}")
     counts = None if choice.hardware else DEFAULT_DEVICES
     files = [text.strip() for text in option.spmd_deviations]
-    paths = {_path(text).resolve(): _path(text) for text in files if text.lower() != "none"}
+    paths = {os.path.realpath(_path(text)): _path(text) for text in files if text.lower() != "none"}
+    report = None if option.spmd_report is None else _path(option.spmd_report).absolute()
+    if report and os.path.realpath(report) in paths:
+        raise InputError(f"--spmd-report would overwrite the deviations file {report}")
     return Settings(
         choice=choice,
         device_counts=counts if option.spmd_devices is None else device_counts(option.spmd_devices),
@@ -135,7 +141,7 @@ def settings_from(config: pytest.Config) -> Settings:
         start_timeout=_seconds("--spmd-start-timeout", option.spmd_start_timeout),
         shrink_seconds=_seconds("--spmd-shrink", option.spmd_shrink, allow_zero=True),
         repro_folder=_path(option.spmd_repro_dir),
-        report=None if option.spmd_report is None else _path(option.spmd_report).absolute(),
+        report=report,
         notes=tuple(notes),
     )
 
@@ -153,7 +159,7 @@ def device_counts(text: str) -> tuple[int, ...]:
 
 def _path(text: str) -> Path:
     # A shell does not expand the ~ in --option=~/file.
-    return Path(text.strip()).expanduser()
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 (pathlib's raises on ~nobody)
 
 
 def _seed(text: str | None, depth: Depth) -> int:

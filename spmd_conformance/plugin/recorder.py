@@ -85,13 +85,18 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "spmd_progress"):
             self._record(msgspec.json.decode(report.spmd_progress, type=Progress))
-        elif report.failed and (key := key_of(report.nodeid)) and key.test in manifest.entries():
-            # The xdist worker died with the test.
+        if report.failed and (key := key_of(report.nodeid)) and key.test in manifest.entries():
+            # Unless it is the result itself: the xdist worker died, or another plugin failed it.
             requirement = REQUIREMENTS[manifest.entries()[key.test].requirement]
             about = (requirement.id, requirement.level, requirement.area)
-            self._results[key] = Result(
-                key.test, key.devices, *about, "error", 0, report.longreprtext
-            )
+            self._keep(Result(key.test, key.devices, *about, "error", 0, report.longreprtext))
+
+    def _keep(self, result: Result) -> None:
+        """A test can have several results, as with `--dist each`. A pass hides no other."""
+        both = self._results.get(result.key, result), result
+        self._results[result.key] = max(
+            both, key=lambda r: (r.status in schema.FAILING, r.status != "pass")
+        )
 
     def _record(self, progress: Progress) -> None:
         result, theirs = progress.result, progress.environment
@@ -101,16 +106,11 @@ class Recorder:
             self._stopped = (
                 f"the workers differ: {_software(self._environment)}, {_software(theirs)}"
             )
-        # With `--dist each` a test has several results, and a pass must not hide another.
-        if (
-            result.key not in self._results
-            or self._results[result.key].status not in schema.FAILING
-        ):
-            self._results[result.key] = result
+        self._keep(result)
         self._runtimes.update(progress.runtimes)
         self._stopped = self._stopped or progress.stopped
         path = repro_path(self.settings.repro_folder, result)
-        if path and result.failure and result.failure.repro:
+        if path and result.status in schema.FAILING and result.failure and result.failure.repro:
             try:
                 write_atomically(path, result.failure.repro.encode())
             except InputError as error:
@@ -146,10 +146,14 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._config.option.collectonly:
             return
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and self._selected - {*self._results}:
+            self._stopped = self._stopped or "the run was interrupted"
         report = self.report()
         if report and session.exitstatus == pytest.ExitCode.OK and self._selected:
             if report.not_run:
                 self._stopped = self._stopped or "some selected tests have no result"
+            elif any(result.status in schema.FAILING for result in report.results):
+                self._stopped = self._stopped or "another plugin or a marker hid a failed test"
             elif not any(result.status in ("pass", "known") for result in report.results):
                 self._stopped = self._stopped or "the backend supports none of the selected tests"
             report.stopped = self._stopped

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,17 @@ def _one_owner(config: pytest.Config, settings: Settings) -> Settings:
     return dataclasses.replace(settings, notes=(*settings.notes, note))
 
 
+def _check_users_deviations(settings: Settings) -> None:
+    """This imports the suites, and so torch. The product's own tests check the bundled files."""
+    entries = [entry for file in settings.deviation_files for entry in file.deviation if entry.when]
+    if entries:
+        from spmd_conformance.catalog import all_checks
+        from spmd_conformance.deviations.conditions import check_conditions
+
+        for entry in entries:
+            check_conditions(entry, all_checks().values())
+
+
 def _worker_specs(config: pytest.Config) -> list[str]:
     if getattr(config.option, "dist", "no") == "no" or config.option.collectonly:
         return []
@@ -70,6 +82,7 @@ class Session:
         self._needs_backend = self._runs_tests or _only_local(config)
         self._server: Server | None = None
         self._runner: Runner | None = None
+        self._patch = pytest.MonkeyPatch()
         if recorder and self._needs_backend:
             hardware.check_present(settings.choice.device_type)
         if shared_server:
@@ -97,6 +110,8 @@ class Session:
                 self._prepare()
             elif self._server and self._recorder:
                 self._recorder.introduce(describe(self._settings.choice, self._server).environment)
+            if self._recorder:
+                _check_users_deviations(self._settings)
         except InputError as error:
             if self._recorder:
                 raise pytest.UsageError(str(error)) from None
@@ -112,6 +127,11 @@ class Session:
         if not (self._recorder or self._server):
             hardware.check_present(choice.device_type)
             self._launch()
+        if self._server:
+            # The reference's checkpoints then go with the server, even if pytest is killed.
+            self._patch.setattr(tempfile, "tempdir", str(self._server.folder))
+        # Nothing is compiled here, but torch's optimizers make this folder if it is missing.
+        self._patch.setenv("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
         with quick_imports():
             from spmd_conformance.engine.runners import InlineRunner, WorkerRunner
             from spmd_conformance.plugin.items import Collection
@@ -134,7 +154,10 @@ class Session:
             self._recorder.introduce(self._runner.description.environment, settings.device_counts)
 
     def _close(self) -> None:
-        if self._runner:
-            self._runner.close()
-        if self._server:
-            self._server.close()
+        self._patch.undo()
+        try:
+            if self._runner:
+                self._runner.close()
+        finally:
+            if self._server:
+                self._server.close()

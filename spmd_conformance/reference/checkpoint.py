@@ -40,20 +40,23 @@ def snapshot(state: State) -> State:
 
 def save(state: State, folder: Path) -> None:
     """Writes a live state dict or a snapshot as a `torch.distributed.checkpoint`."""
-    import torch.distributed.checkpoint as dcp  # Slow to import, and rarely needed.
-
+    dcp = _dcp()
     writer = dcp.FileSystemWriter(folder, sync_files=False)
     dcp.save(tree_map(_whole, state), storage_writer=writer, no_dist=True)
 
 
 def load(state: State, folder: Path) -> None:
     """Fills `state` in place. Each tensor keeps its layout."""
-    import torch.distributed.checkpoint as dcp
-
-    stored = tree_map(_whole, state)
+    dcp, stored = _dcp(), tree_map(_whole, state)
     dcp.load(stored, storage_reader=dcp.FileSystemReader(folder), no_dist=True)
     with torch.no_grad():
         _fill(state, stored)
+
+
+def _dcp() -> Any:
+    import torch.distributed.checkpoint  # Slow to import, and rarely needed.
+
+    return torch.distributed.checkpoint
 
 
 def _whole(leaf: Any) -> Any:

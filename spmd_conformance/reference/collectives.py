@@ -15,8 +15,10 @@ from torch.distributed import ReduceOp
 T = TypeVar("T")
 Group = Sequence[int] | None
 Tensors = Sequence[torch.Tensor]
+Mailboxes = list[Tensors | None]
+"""What each rank has posted, or None once it has returned."""
 
-_COMBINE = [
+_COMBINE: list[tuple[Any, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]] = [
     (ReduceOp.SUM, torch.add),
     (ReduceOp.PRODUCT, torch.mul),
     (ReduceOp.MIN, torch.minimum),
@@ -27,7 +29,7 @@ _COMBINE = [
 class Communicator:
     """One rank's end. Every rank makes the same sequence of calls, each with its own group."""
 
-    def __init__(self, rank: int, mailboxes: list[Tensors], barrier: threading.Barrier) -> None:
+    def __init__(self, rank: int, mailboxes: Mailboxes, barrier: threading.Barrier) -> None:
         self.rank = rank
         self.size = len(mailboxes)
         self._mailboxes = mailboxes
@@ -86,19 +88,25 @@ class Communicator:
     def _exchange(self, tensors: Tensors, group: Group) -> list[Tensors]:
         self._mailboxes[self.rank] = [tensor.clone() for tensor in tensors]
         self._barrier.wait()
-        received = [self._mailboxes[member] for member in self._members(group)]
+        if None in self._mailboxes:
+            gone = self._mailboxes.index(None)
+            raise RuntimeError(f"rank {self.rank} waits in a collective, but rank {gone} returned")
+        received = [self._mailboxes[member] or () for member in self._members(group)]
         self._barrier.wait()  # Nobody posts again until everyone has read.
         return received
 
 
 def run_ranks(size: int, function: Callable[[Communicator], T]) -> list[T]:
     """Calls `function` once per rank, and returns the results by rank."""
-    mailboxes: list[Tensors] = [()] * size
+    mailboxes: Mailboxes = [()] * size
     barrier = threading.Barrier(size)
 
     def run(rank: int) -> T:
         try:
-            return function(Communicator(rank, mailboxes, barrier))
+            result = function(Communicator(rank, mailboxes, barrier))
+            mailboxes[rank] = None
+            barrier.wait()  # Or a rank that makes one call more would wait for ever.
+            return result
         except BaseException:
             barrier.abort()
             raise

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from spmd_conformance.spec.profiles import GSPMD, Profile
+from spmd_conformance.spec.profiles import GSPMD, PROFILES, Profile
 
 MAX_MESH_DEVICES = 65_536
 
@@ -25,6 +25,8 @@ class Mesh:
         axis_names: Sequence[str] | None = None,
         profile: Profile = GSPMD,
     ) -> None:
+        if profile not in PROFILES:
+            raise ValueError(f"the profile is {' or '.join(PROFILES)}, not {profile!r}")
         self.size = len(device_ids)
         if self.size > MAX_MESH_DEVICES:
             raise ValueError(f"a mesh has at most {MAX_MESH_DEVICES} devices, not {self.size}")
@@ -34,10 +36,13 @@ class Mesh:
             raise ValueError(f"device ids must be 0 to {self.size - 1}, each once")
         if axis_names is not None and not len(shape) == len(axis_names) == len(set(axis_names)):
             raise ValueError(f"{len(shape)} axes need as many different names, not {axis_names}")
-        self.device_ids = tuple(device_ids)
-        self.shape = tuple(shape)
+        self.device_ids = tuple(map(int, device_ids))
+        self.shape = tuple(map(int, shape))
         self.axis_names = tuple(axis_names or ())
         self.profile = profile
+
+    def __repr__(self) -> str:
+        return f"Mesh({self.device_ids}, {self.shape}, {self.axis_names or None}, {self.profile!r})"
 
     @cached_property
     def coordinates(self) -> list[tuple[int, ...]]:
@@ -58,7 +63,8 @@ class Mesh:
             return self.axis_names.index(axis)
         if isinstance(axis, int) and 0 <= axis < len(self.shape):
             return axis
-        raise ValueError(f"the mesh has no axis {axis!r}")
+        known = ", ".join(map(repr, (*self.axis_names, *range(len(self.shape)))))
+        raise ValueError(f"the mesh has no axis {axis!r}, only {known}")
 
 
 @dataclass(frozen=True, eq=False)

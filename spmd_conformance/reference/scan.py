@@ -16,6 +16,9 @@ def scan(body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tup
     The final carry is laid out like `init`, the stacked `ys` like each `y` behind an unsplit
     first dimension, and gradients like their inputs.
     """
+    for leaf in tree_leaves((init, xs)):
+        if not isinstance(leaf, ShardedTensor):
+            raise TypeError(f"scan takes sharded tensors, not a {type(leaf).__name__}: use shard()")
     lengths = {len(leaf) for leaf in tree_leaves(xs)}
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(f"the leaves of xs need one non-zero length, not {sorted(lengths)}")

@@ -59,6 +59,16 @@ class ShardedTensor(torch.Tensor):
         """The whole value as a new plain tensor, outside autograd."""
         return self._view_of(self.buffers.gather())
 
+    def cpu(self) -> torch.Tensor:  # type: ignore[override]
+        """The whole value as a new plain tensor. Its gradient goes back in this layout."""
+        return _Redistribute.apply(self, None)
+
+    def tolist(self) -> Any:
+        return self.full_tensor().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.cpu().numpy(force=force)
+
     def shards(self) -> list[Shard]:
         """What each device holds, by device id."""
         sharding = self.sharding
@@ -87,7 +97,7 @@ class ShardedTensor(torch.Tensor):
         return self.detach()
 
     @data.setter
-    def data(self, source: "ShardedTensor") -> None:
+    def data(self, source: Any) -> None:
         torch._C.TensorBase.data.__set__(self, source)  # type: ignore[attr-defined]
         self.buffers = source.buffers
 
@@ -99,7 +109,12 @@ class ShardedTensor(torch.Tensor):
         return twin
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"ShardedTensor({self.full_tensor()}, sharding={self.sharding.hlo()})"
+        value = repr(self.full_tensor()).replace("\n", "\n" + " " * len("Sharded"))
+        flag = ", requires_grad=True" * self.requires_grad
+        return f"ShardedT{value[1:-1]}, sharding={self.sharding.hlo()}{flag})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.full_tensor(), spec) if self.dim() == 0 else super().__format__(spec)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -112,6 +127,8 @@ class ShardedTensor(torch.Tensor):
             base = args[0]
             geometry = base._view_of(torch.empty(base.buffers.shape, dtype=base.dtype))
             views = op(geometry, *args[1:], **kwargs)
+            if any(v.dtype != base.dtype or v.is_conj() or v.is_neg() for v in tree_leaves(views)):
+                raise NotImplementedError(f"{op} reinterprets memory: call it on .cpu() instead")
             return tree_map_only(torch.Tensor, lambda v: ShardedTensor(base.buffers, v), views)
         if torch.Tag.inplace_view in op.tags:
             return return_and_correct_aliasing(op, tuple(args), kwargs, args[0])
@@ -126,7 +143,7 @@ class ShardedTensor(torch.Tensor):
 
 def shard(tensor: torch.Tensor, mesh: Mesh, spec: PartitionSpec) -> ShardedTensor:
     """Splits a host tensor over a mesh. The result is a new leaf."""
-    result = ShardedTensor(Buffers.scatter(tensor, mesh.sharding(spec)))
+    result = ShardedTensor(Buffers.scatter(whole_value(tensor), mesh.sharding(spec)))
     result.requires_grad_(tensor.requires_grad)
     return result
 
@@ -138,9 +155,9 @@ def redistribute(tensor: ShardedTensor, sharding: Sharding) -> ShardedTensor:
 
 class _Redistribute(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: ShardedTensor, sharding: Sharding) -> ShardedTensor:
-        ctx.sharding = tensor.sharding
-        return ShardedTensor(Buffers.scatter(tensor.full_tensor(), sharding))
+    def forward(ctx: Any, tensor: ShardedTensor, sharding: Sharding | None) -> torch.Tensor:
+        ctx.sharding, whole = tensor.sharding, tensor.full_tensor()
+        return ShardedTensor(Buffers.scatter(whole, sharding)) if sharding else whole.clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[ShardedTensor, None]:
@@ -168,7 +185,8 @@ def _runs_on_each_device(op: Any, operands: list[torch.Tensor]) -> bool:
         else None
         for t in operands
     }
-    return len(layouts) == 1 and None not in layouts and len(op._schema.returns) == 1
+    gives_one_tensor = [str(result.type) for result in op._schema.returns] == ["Tensor"]
+    return len(layouts) == 1 and None not in layouts and gives_one_tensor
 
 
 def _on_each_device(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> ShardedTensor:
@@ -189,18 +207,19 @@ def _gathered(
     op: Any, args: Sequence[Any], kwargs: dict[str, Any], operands: list[torch.Tensor]
 ) -> Any:
     sharded = [operand for operand in operands if isinstance(operand, ShardedTensor)]
-    bases = {id(t): t.buffers.gather() for t in sharded}
-    views = {id(t): t._view_of(bases[id(t)]) for t in sharded}
+    bases = {id(t.buffers): t.buffers.gather() for t in sharded}
+    views = {id(t): t._view_of(bases[id(t.buffers)]) for t in sharded}
     plain_args, plain_kwargs = tree_map_only(ShardedTensor, lambda t: views[id(t)], (args, kwargs))
     result = op(*plain_args, **plain_kwargs)
 
     written = {}
     for position, argument in enumerate(op._schema.arguments):
-        if argument.alias_info and argument.alias_info.is_write:
+        # Batch norm updates its running statistics without declaring it.
+        if argument.name.startswith("running_") or getattr(argument.alias_info, "is_write", False):
             given = args[position] if position < len(args) else kwargs.get(argument.name)
             for target in tree_leaves(given):
                 if isinstance(target, ShardedTensor):
-                    target.buffers.store(bases[id(target)])
+                    target.buffers.store(bases[id(target.buffers)])
                 written[id(views.get(id(target), target))] = target
 
     def split_again(whole: torch.Tensor) -> torch.Tensor:

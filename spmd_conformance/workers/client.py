@@ -1,11 +1,13 @@
 """pytest's side of the fork server and of a worker."""
 
 import contextlib
+import math
 import os
 import pickle
 import selectors
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -17,9 +19,13 @@ from typing import Any
 
 import psutil
 
+from spmd_conformance.workers.endings import clear_away, has_ended
+
 _TAIL_BYTES = 3000
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 1.0
+# A socket's path has room for about 100 bytes.
+_MAX_TMPDIR_BYTES = 75
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; from pathlib import Path; "
@@ -50,9 +56,10 @@ class Server:
     @classmethod
     def launch(cls, make_service: Callable[[], Any], patience: float) -> "Server":
         """Returns at once. Requests wait until `make_service`, which is pickled, has run."""
-        server = cls(Path(tempfile.mkdtemp(prefix="spmd-")), patience)
+        fits = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TMPDIR_BYTES
+        server = cls(Path(tempfile.mkdtemp(prefix="spmd-", dir=None if fits else "/tmp")), patience)
         folder = server.folder
-        (folder / "service").write_bytes(pickle.dumps(make_service))
+        (folder / "service").write_bytes(pickle.dumps((patience, make_service)))
         with socket.socket(socket.AF_UNIX) as listener, (folder / "log").open("ab") as log:
             listener.bind(str(folder / "socket"))
             listener.listen(socket.SOMAXCONN)
@@ -69,6 +76,13 @@ class Server:
 
     def describe(self) -> Any:
         return self.request(("describe",))
+
+    def new_folder(self) -> Path:
+        """It is deleted with the server, at the latest."""
+        try:
+            return Path(tempfile.mkdtemp(prefix="", dir=self.folder))
+        except OSError as error:
+            raise ServerLost(f"cannot use its folder {self.folder}: {error.strerror}") from None
 
     def request(self, request: tuple[Any, ...], fds: Sequence[int] = ()) -> Any:
         try:
@@ -93,6 +107,8 @@ class Server:
         """Ends the server and all its workers, if this process launched it."""
         if self._supervisor:
             self._supervisor.communicate()
+            if self._supervisor.returncode:  # It was killed before it could do this.
+                clear_away(self._supervisor.pid, self.folder)
             self._supervisor = None
 
 
@@ -107,13 +123,18 @@ class Worker:
         self._log, log_end = os.pipe()
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._log, selectors.EVENT_READ)
-        for index in range(processes):
-            ours, theirs = socket.socketpair()
-            with theirs:
-                self._pids.append(server.request(("fork",), [theirs.fileno(), log_end]))
-            self._channels.append(Connection(ours.detach()))
-            self._selector.register(self._channels[-1], selectors.EVENT_READ, index)
-        os.close(log_end)
+        # `receive` times the start of a reply. This bounds the wait for the rest of one.
+        stall = struct.pack("ll", math.ceil(server.patience), 0)
+        try:
+            for index in range(processes):
+                ours, theirs = socket.socketpair()
+                with ours, theirs:
+                    ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, stall)
+                    self._pids.append(server.request(("fork",), [theirs.fileno(), log_end]))
+                    self._channels.append(Connection(ours.detach()))
+                self._selector.register(self._channels[-1], selectors.EVENT_READ, index)
+        finally:
+            os.close(log_end)
 
     @property
     def alive(self) -> bool:
@@ -146,16 +167,13 @@ class Worker:
                 if key.data is None:
                     self._read_log()
                     continue
-                try:
-                    replies[key.data] = pickle.loads(self._channels[key.data].recv_bytes())
-                except (EOFError, OSError):
-                    raise self._crashed(key.data) from None
+                replies[key.data] = self._read_reply(key.data)
                 if gave_up(replies[key.data]):
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
             if not events:
                 # A child of a dead process can keep its channel open.
                 for index, pid in enumerate(self._pids):
-                    if _has_ended(pid):
+                    if has_ended(pid):
                         raise self._crashed(index)
             if len(replies) < len(self._pids) and time.monotonic() > deadline:
                 if not any(map(gave_up, replies.values())):
@@ -179,9 +197,22 @@ class Worker:
             for channel in channels:
                 channel.close()
 
+    def _read_reply(self, index: int) -> Any:
+        try:
+            reply = self._channels[index].recv_bytes()
+        except (EOFError, OSError):
+            raise self._crashed(index) from None
+        try:
+            return pickle.loads(reply)
+        except Exception as error:
+            self.end()  # The other processes' replies would be taken for the next message's.
+            summary = f"the worker's reply cannot be read: {error!r}"
+            raise WorkerLost(summary, self._tail(), timed_out=False) from None
+
     def _crashed(self, index: int) -> WorkerLost:
         who = "the worker" if len(self._pids) == 1 else f"process {index} of the worker"
-        return WorkerLost(f"{who} {self.end()[index]}", self._tail(), timed_out=False)
+        ending = self.end()[index]
+        return WorkerLost(f"{who} {ending}", self._tail(), timed_out=False)
 
     def _timed_out(self, timeout: float, index: int) -> WorkerLost:
         with contextlib.suppress(ProcessLookupError):
@@ -205,10 +236,3 @@ class Worker:
 
     def _tail(self) -> str:
         return self._output.decode(errors="replace").strip()
-
-
-def _has_ended(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

@@ -5,21 +5,17 @@ import faulthandler
 import os
 import pickle
 import resource
-import shutil
 import signal
 import socket
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
-import psutil
-
 from spmd_conformance.imports import quick_imports
-from spmd_conformance.workers.endings import describe_ending
+from spmd_conformance.workers.endings import clear_away, describe_ending
 
 
 class Service(Protocol):
@@ -48,24 +44,8 @@ def supervise(folder: Path, listener_fd: int) -> NoReturn:
         note_ending()
         sys.stdin.buffer.read()
     finally:
-        _kill_session()
-        shutil.rmtree(folder, ignore_errors=True)
+        clear_away(os.getpid(), folder)
         os._exit(0)
-
-
-def _kill_session() -> None:
-    """Descendants stay in this session even when their parents die."""
-    deadline = time.monotonic() + 10
-    while time.monotonic() < deadline:
-        alive = False
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError, psutil.Error):
-                if pid != os.getpid() and os.getsid(pid) == os.getpid():
-                    os.kill(pid, signal.SIGKILL)
-                    alive |= psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        if not alive:
-            return
-        time.sleep(0.005)
 
 
 def _fork(body: Callable[[], None]) -> int:
@@ -76,7 +56,9 @@ def _fork(body: Callable[[], None]) -> int:
         body()
         os._exit(0)
     except SystemExit as stop:
-        os._exit(stop.code if isinstance(stop.code, int) else 1)
+        if isinstance(stop.code, int | None):
+            os._exit(stop.code or 0)
+        print(stop.code, file=sys.stderr)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -86,8 +68,12 @@ def _fork(body: Callable[[], None]) -> int:
 def _serve(folder: Path, listener: socket.socket) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     faulthandler.enable(all_threads=False)
+    patience, make_service = pickle.loads((folder / "service").read_bytes())
+    # Shortly before clients give up, the log says where the import is stuck.
+    faulthandler.dump_traceback_later(patience * 0.8)
     with quick_imports():
-        service: Service = pickle.loads((folder / "service").read_bytes())()
+        service: Service = make_service()
+    faulthandler.cancel_dump_traceback_later()
     while True:
         client, _ = listener.accept()
         # A client that was killed in mid-request must not take the server with it.

@@ -1,0 +1,72 @@
+"""Refuses a `when` that can never hold, since a misspelt fact would silently cover nothing."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle, islice, product
+
+from spmd_conformance.cases.check import Check
+from spmd_conformance.cases.draw import DTYPES, Draw
+from spmd_conformance.cases.notation import Fact, Facts, facts
+from spmd_conformance.deviations.model import Deviation, alternatives, plain
+from spmd_conformance.errors import InputError
+from spmd_conformance.spec.depth import MAX_DEVICES
+
+_DRAWS = 2000
+_MAX_LISTED = 40
+
+
+def check_conditions(entry: Deviation, checks: Iterable[Check]) -> None:
+    """Which facts exist is learnt by drawing cases, until all that `entry` names were seen."""
+    own = [check for check in checks if check.requirement.id in entry.requirements]
+    seen: Facts = {}
+    problem = None
+    for found in islice(_facts_of_cases(own), _DRAWS):
+        for name, values in found.items():
+            # An entry may list dtypes that its tests do not draw yet.
+            seen.setdefault(name, set(DTYPES if name.endswith(".dtype") else ())).update(values)
+        if not (problem := next(_problems(entry, seen), None)):
+            return
+    raise InputError(f"deviation {entry.id!r}: {problem}")
+
+
+def _facts_of_cases(checks: Sequence[Check]) -> Iterator[Facts]:
+    below = random.Random(0).randrange
+    for devices, check in cycle(product((8, 4, 3, 2, 1), checks)):
+        for profile in check.profiles if devices >= check.min_devices else ():
+            inputs = check.draw(Draw(below, devices, profile))
+            yield facts({**inputs, **check_facts(check, devices)})
+
+
+def check_facts(check: Check, devices: int) -> dict[str, Fact | None]:
+    """What a condition can name beside a case's inputs."""
+    return {"devices": devices, "test": check.program.__name__, "variant": check.variant}
+
+
+def _problems(entry: Deviation, seen: Facts) -> Iterator[str]:
+    tests = f"the tests of {', '.join(entry.requirements)}"
+    for condition in entry.conditions:
+        for name, wanted in condition.items():
+            if name not in seen:
+                # The traits of a tensor are the same whatever it is called.
+                tensor = name.partition(".")[0]
+                near = [n for n in seen if n.startswith(f"{tensor}.")]
+                names = near or {f"{n.partition('.')[0]}.*" if "." in n else n for n in seen}
+                yield f"{tests} have no fact {name!r} (they have {_listed(names)})"
+                continue
+            for value in alternatives(wanted):
+                if not _possible(name, value, seen[name]):
+                    yield f"in {tests}, {name} is never {value!r} (it is {_listed(seen[name])})"
+
+
+def _possible(name: str, value: Fact, seen: set[Fact]) -> bool:
+    if isinstance(value, str):
+        return plain(value) in map(plain, seen)
+    # Numbers and flags can depend on device counts that were not drawn.
+    return type(value) in map(type, seen) and (name != "devices" or 1 <= value <= MAX_DEVICES)
+
+
+def _listed(values: Iterable[Fact]) -> str:
+    words = sorted(
+        str(value).lower() if isinstance(value, bool) else str(value) for value in values
+    )
+    return ", ".join(words[:_MAX_LISTED]) + ", ..." * (len(words) > _MAX_LISTED)
