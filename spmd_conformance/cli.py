@@ -2,18 +2,28 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
 from spmd_conformance import __version__
 from spmd_conformance.errors import InputError
+from spmd_conformance.reports.text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+READER_GONE = 141
 
 # Each module has `add_arguments(parser)` and `run(arguments) -> int`.
 _COMMANDS = {
     "run": ("commands.run", "run the suites; takes pytest's arguments"),
+    "certify": ("commands.certify", "run every test, and write a certificate with the verdict"),
+    "verify": ("commands.verify", "check that a certificate is whole and its verdict follows"),
+    "merge": ("commands.merge", "join the reports of a run that was split over several jobs"),
+    "diff": ("commands.diff", "list the regressions and fixes between two reports"),
+    "report": ("commands.report", "show reports side by side, as a web page or as Markdown"),
+    "draft": ("commands.draft", "draft a deviations file from a report's failures"),
+    "schema": ("commands.schema", "print the JSON Schema of reports or certificates"),
 }
 
 
@@ -35,7 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.choices[name])
         return module.run(commands.choices[name].parse_args(words[1:]))
     except InputError as error:
-        print(f"spmd-conformance {name}: {error}", file=sys.stderr)
+        print(f"spmd-conformance {name}: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BrokenPipeError:  # As in `| head`. Python would try to flush once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return READER_GONE

@@ -10,15 +10,15 @@ from spmd_conformance.locations import SUITES
 def run_suites(words: Sequence[str]) -> int:
     import pytest
 
-    return pytest.main([*suite_arguments(), *words])
+    cache = Path(".pytest_cache", "spmd").absolute()
+    return pytest.main([*suite_arguments(), f"--override-ini=cache_dir={cache}", *words])
 
 
 def suite_arguments() -> list[str]:
-    """Keeps out the configuration of the current folder, and writes nothing beside the suites."""
+    """Keeps out the configuration of the current folder, and of the folders above the suites."""
     return [
         f"--config-file={os.devnull}",
         f"--rootdir={SUITES}",
-        f"--override-ini=cache_dir={Path('.pytest_cache', 'spmd').absolute()}",
         "--noconftest",
         "--assert=plain",
         *("-p", "spmd_conformance.plugin"),

@@ -12,6 +12,8 @@ from spmd_conformance.spec.requirements import AREAS, Level
 
 REPORT_FORMAT = "spmd-conformance-report"
 REPORT_VERSION = 1
+CERTIFICATE_FORMAT = "spmd-conformance-certificate"
+CERTIFICATE_VERSION = 1
 
 Status = Literal["pass", "known", "unsupported", "fail", "crash", "timeout", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -138,6 +140,26 @@ class Report(Struct, kw_only=True):
     results: list[Result]
     not_run: list[TestKey]
     stopped: str | None = None
+
+
+Conformance = Literal["conformant", "inconclusive", "not conformant"]
+
+
+class Verdict(Struct):
+    """Inconclusive means that every MUST that ran passed, but on too few devices."""
+
+    overall: Conformance
+    areas: dict[str, Conformance]
+
+
+class Certificate(Struct, kw_only=True):
+    """A whole run and its verdict. `resumed` counts the times that it was taken up again."""
+
+    format: str
+    version: int
+    verdict: Verdict
+    resumed: int
+    report: Report
 
 
 def summarize(results: Iterable[Result]) -> Summary:

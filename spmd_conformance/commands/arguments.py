@@ -1,0 +1,28 @@
+"""What the commands' arguments have in common."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from spmd_conformance.errors import InputError
+from spmd_conformance.files import write_atomically
+
+
+def user_path(text: str) -> Path:
+    # A shell does not expand the ~ in --out=~/file.
+    return Path(text.strip()).expanduser()
+
+
+def word(text: str) -> str:
+    return text.strip().lower()
+
+
+def protect(inputs: Iterable[Path], out: Path | None) -> None:
+    if out and out.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"{out} is both read and written: choose another --out")
+
+
+def emit(text: str, out: Path | None) -> None:
+    if out:
+        write_atomically(out, text.encode())
+    else:
+        print(text, end="")

@@ -1,0 +1,133 @@
+"""`certify`: a whole run, kept as it goes, and the certificate that it earns."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+import filelock
+
+from spmd_conformance.commands.arguments import user_path, word
+from spmd_conformance.commands.clean_pytest import run_pytest
+from spmd_conformance.commands.run import suite_arguments
+from spmd_conformance.errors import InputError
+from spmd_conformance.files import check_writable, write_atomically
+from spmd_conformance.reports import journal, schema, storage
+from spmd_conformance.reports.journal import Journal
+from spmd_conformance.reports.pages import certificate_page
+from spmd_conformance.reports.schema import Certificate
+from spmd_conformance.reports.text import counted
+from spmd_conformance.reports.verdict import CERTIFYING_DEPTHS, verdict_lines, verdict_of
+from spmd_conformance.reports.verification import problems
+
+CERTIFICATE, PAGE, JOURNAL = "certificate.json", "certificate.html", "journal.jsonl"
+UNFINISHED = 3
+_USAGE_ERROR = 4  # pytest's
+
+# None of these can select tests. The plugin checks their values.
+_RUN_OPTIONS = {
+    "--spmd-backend": ("NAME", "xla (default), dtensor, reference, a plugin, or module:Class"),
+    "--spmd-devices": ("COUNTS", "emulated device counts (default: 1,2,4,8)"),
+    "--spmd-device-type": ("TYPE", "CPU (default), TPU, or other hardware that the backend knows"),
+    "--spmd-option": ("NAME=VALUE", "an option of the backend; repeatable"),
+    "--spmd-depth": ("DEPTH", "standard (default) or deep"),
+    "--spmd-seed": ("N", "which cases are drawn (default: 0, or a new seed at deep depth)"),
+    "--spmd-deviations": ("none", "do not label failures with the bundled known deviations"),
+    "--spmd-timeout": ("SECONDS", "time limit per case"),
+    "--spmd-start-timeout": ("SECONDS", "time limit for starting the backend"),
+    "--spmd-shrink": ("SECONDS", "time spent on making each failure small"),
+    "--numprocesses": ("N", "processes that share the tests, on emulated devices"),
+}
+_CHOICES = {"--spmd-depth": CERTIFYING_DEPTHS, "--spmd-deviations": ("none",)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", metavar="DIR", type=user_path, required=True, help="where the files are written")
+    earlier = parser.add_mutually_exclusive_group().add_argument
+    earlier("--resume", action="store_true", help="complete the unfinished run in DIR")
+    earlier("--overwrite", action="store_true", help="discard the run or certificate in DIR")
+    for name, (metavar, text) in _RUN_OPTIONS.items():
+        flags = ["-n", name] if name == "--numprocesses" else [name]
+        kind = {"type": word, "choices": _CHOICES[name]} if name in _CHOICES else {}
+        add(*flags, dest=name, metavar=metavar, action="append", help=text, **kind)  # type: ignore[arg-type]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder: Path = arguments.out
+    for name in (CERTIFICATE, PAGE, JOURNAL):
+        check_writable(folder / name)
+    try:
+        with filelock.FileLock(folder / ".lock", blocking=False):
+            return _certify(folder, arguments)
+    except filelock.Timeout:
+        raise InputError(f"another certify is running in {folder}") from None
+
+
+def _certify(folder: Path, arguments: argparse.Namespace) -> int:
+    options = _earlier_options(folder, arguments)
+    options |= {name: given for name in _RUN_OPTIONS if (given := vars(arguments)[name])}
+    status = run_pytest(
+        [
+            *suite_arguments(),
+            *("-p", "spmd_conformance.commands.certify_plugin", "-p", "xdist.plugin"),
+            *("-p", "no:cacheprovider", "--tb=no", "-rN"),
+            f"--spmd-journal={folder / JOURNAL}",
+            f"--spmd-repro-dir={folder / 'repro'}",
+            *(f"{name}={value}" for name, values in options.items() for value in values),
+        ]
+    )
+    if status == _USAGE_ERROR:
+        raise InputError("no test was run")
+    kept = journal.recover(folder / JOURNAL)
+    if kept is None:
+        print("Stopped before the first test. There is no certificate.", file=sys.stderr)
+        return UNFINISHED
+    return _conclude(folder, kept)
+
+
+def _earlier_options(folder: Path, arguments: argparse.Namespace) -> dict[str, list[str]]:
+    if arguments.overwrite:
+        (folder / JOURNAL).unlink(missing_ok=True)
+    earlier = journal.recover(folder / JOURNAL)
+    finished = (folder / CERTIFICATE).exists()
+    if arguments.resume:
+        if earlier is None:
+            cause = "its certificate is finished" if finished else "no run has started there"
+            raise InputError(f"nothing to resume in {folder}: {cause}")
+        return dict(earlier.starts[0].options)
+    if earlier:
+        raise InputError(
+            f"{folder} holds an unfinished run with {counted(len(earlier.findings), 'result')}: "
+            "--resume completes it, and --overwrite discards it"
+        )
+    if finished and not arguments.overwrite:
+        raise InputError(f"{folder} holds a certificate: choose another --out, or --overwrite it")
+    return {}
+
+
+def _conclude(folder: Path, kept: Journal) -> int:
+    report = kept.report()
+    if report.not_run:
+        print(
+            f"Unfinished: {counted(len(report.results), 'result')} kept, "
+            f"{len(report.not_run):,} to go. There is no new certificate. To go on:\n"
+            f"  spmd-conformance certify --out {shlex.quote(str(folder))} --resume",
+            file=sys.stderr,
+        )
+        return UNFINISHED
+    certificate = Certificate(
+        format=schema.CERTIFICATE_FORMAT,
+        version=schema.CERTIFICATE_VERSION,
+        verdict=verdict_of(report),
+        resumed=len(kept.starts) - 1,
+        report=report,
+    )
+    if found := problems(certificate):
+        raise InputError(f"the run in {folder / JOURNAL} earns no certificate: {'; '.join(found)}")
+    write_atomically(folder / PAGE, certificate_page(certificate).encode())
+    storage.write(folder / CERTIFICATE, certificate)
+    (folder / JOURNAL).unlink()
+    print("", *verdict_lines(report, certificate.verdict), sep="\n")
+    print(f"Wrote {folder / CERTIFICATE} and {folder / PAGE}")
+    return 0 if certificate.verdict.overall == "conformant" else 1

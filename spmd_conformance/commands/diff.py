@@ -1,0 +1,22 @@
+"""`diff`: what changed between two runs."""
+
+import argparse
+
+from spmd_conformance.commands.arguments import user_path, word
+from spmd_conformance.reports import storage
+from spmd_conformance.reports.changes import BAD, changes_between, diff_lines
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name in ("old", "new"):
+        parser.add_argument(
+            name, metavar=name.upper(), type=user_path, help="a report or certificate"
+        )
+    parser.add_argument("--format", type=word, choices=["text", "markdown"], default="text")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    old, new = storage.read_report(arguments.old), storage.read_report(arguments.new)
+    changes = changes_between(old, new)
+    print(*diff_lines(old, new, changes, arguments.format == "markdown"), sep="\n")
+    return int(any(change.kind in BAD for change in changes))

@@ -1,0 +1,56 @@
+"""The two web pages. Each is one file that loads nothing, and all that it shows is escaped."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from spmd_conformance.reports import grid, runs, text, tiles, verdict
+from spmd_conformance.reports.schema import Certificate, Report
+from spmd_conformance.spec.requirements import REQUIREMENTS
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def certificate_page(certificate: Certificate) -> str:
+    report = certificate.report
+    columns = grid.device_columns(report)
+    profile = report.environment.profile
+    demanded = [item.id for item in REQUIREMENTS.values() if profile in item.profiles]
+    return _render(
+        "certificate.html",
+        certificate=certificate,
+        report=report,
+        whole=grid.run_column(report),
+        unmet=verdict.unmet(report),
+        too_few_devices=verdict.TOO_FEW_DEVICES,
+        columns=columns,
+        areas=grid.rows_by_area(columns, demanded),
+    )
+
+
+def report_page(reports: Sequence[Report]) -> str:
+    columns = [grid.run_column(report) for report in reports]
+    return _render(
+        "report.html", reports=reports, columns=columns, areas=grid.rows_by_area(columns)
+    )
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(runs=runs, text=text, bands=tiles.bands, score=grid.score)
+    script = (_TEMPLATES / "page.js").read_text("utf-8")
+    # The page's policy lets this one script run, and no other.
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return environment.get_template(template).render(
+        script=script, script_hash=script_hash, **values
+    )

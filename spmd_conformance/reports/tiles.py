@@ -1,0 +1,46 @@
+"""Arranges a layout's tiles for drawing: the first dimension runs down, the others across."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from spmd_conformance.reports.schema import Tile
+from spmd_conformance.spec.depth import MAX_DEVICES
+
+_GOLDEN_ANGLE = 137
+
+
+class Box(NamedTuple):
+    span: str
+    devices: list[int]
+    width: int
+    hue: int
+    empty: bool
+    differs: bool
+
+
+class Band(NamedTuple):
+    height: int
+    boxes: list[Box]
+
+
+def bands(tiles: Sequence[Tile], others: Sequence[Tile]) -> list[Band]:
+    """A box differs if `others` has no such slice on the same devices."""
+    same = {(tuple(tile.indices), tuple(tile.devices)) for tile in others}
+    rows: dict[tuple[tuple[int, int], ...], list[Box]] = {}
+    for tile in sorted(tiles, key=lambda tile: tile.indices)[:MAX_DEVICES]:
+        down = 1 if len(tile.indices) > 1 else 0
+        box = Box(
+            span=f"[{', '.join(f'{start}:{stop}' for start, stop in tile.indices)}]",
+            devices=tile.devices,
+            width=_size(tile.indices[down:]),
+            hue=(210 + min(tile.devices, default=0) * _GOLDEN_ANGLE) % 360,
+            empty=not _size(tile.indices),
+            differs=(tuple(tile.indices), tuple(tile.devices)) not in same,
+        )
+        rows.setdefault(tuple(tile.indices[:down]), []).append(box)
+    return [Band(_size(indices), boxes) for indices, boxes in rows.items()]
+
+
+def _size(indices: Sequence[tuple[int, int]]) -> int:
+    return math.prod(max(0, stop - start) for start, stop in indices[:16])
