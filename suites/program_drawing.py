@@ -32,6 +32,7 @@ class Live:
     split: bool = False
     bare: bool = False
     """It certainly has no annotation."""
+    unsynced_copy: bool = False
 
 
 def draw_program(draw, theme):
@@ -43,13 +44,18 @@ def draw_program(draw, theme):
     # Asking before each step lets Hypothesis delete any one of them.
     while len(program.steps) < 20 and draw.integer(0, 11):
         program.add(draw.pick(names))
-    return {"steps": program.steps, "fixed": tuple(tensor.fixed for tensor in program.live)}
+    return {
+        "steps": program.steps,
+        "fixed": tuple(tensor.fixed for tensor in program.live),
+        "features": tuple(sorted(program.features)),
+    }
 
 
 class Program:
     def __init__(self, draw, first):
         self.draw, self.first = draw, first
         self.steps, self.live = [], []
+        self.features = set()  # Interactions between steps, for known deviations to select by.
         self.placed(("place", first), first)
 
     def case(self, shape):
@@ -73,6 +79,9 @@ class Program:
             return
         index = draw.integer(0, len(self.live) - 1)
         tensor = self.live[index]
+        if name in ("sync", "save_and_load"):
+            for other in self.live:
+                other.unsynced_copy = False
         if name == "sync":
             self.steps.append((name,))
         elif name == "place":
@@ -95,11 +104,14 @@ class Program:
             self.steps.append((name, index, self.first) if name == "backward" else (name, index))
             fixed = name == "clone" and tensor.fixed
             self.live.append(Live(tensor.shape, object(), fixed=fixed, split=tensor.split))
+            self.live[-1].unsynced_copy = name in ("clone", "to_local")
 
     def lay_out(self, name, index):
         tensor = self.live[index]
         if tensor.view or (name == "annotate" and not tensor.bare):
             return
+        if tensor.unsynced_copy:
+            self.features.add("lays-out-an-unsynced-copy")
         if name == "clear":
             self.steps.append((name, index))
             tensor.fixed, tensor.bare = False, True
@@ -127,6 +139,7 @@ class Program:
             return
         source, kept = self.live[number], tensor.fixed
         self.changed(tensor)
+        tensor.unsynced_copy |= name == "copy"
         if name == "copy" and not self.draw.gspmd:
             tensor.fixed = kept
         elif name == "copy" and source.fixed and source.split and not tensor.view:

@@ -8,7 +8,7 @@ from .program_steps import STEPS
 
 
 @conformance("PROG-1", draw_program, variants=THEMES, cases=22)
-def test_program(spmd, steps, fixed):
+def test_program(spmd, steps, fixed, features):
     live = []
     for name, *arguments in steps:
         result = STEPS[name](spmd, live, *arguments)

@@ -134,7 +134,7 @@ def test_wrapper_and_plain_tensor_share_a_gradient(spmd, x, how):
     tensor = on_device(spmd, x).requires_grad_()
     wrapper = annotate(spmd, tensor if how == "leaf" else tensor * 2, x)
     (weighted_sum(spmd, 3 * wrapper, x) + tensor.sum()).backward()
-    return {"x.grad": valued(spmd, tensor.grad, "exact")}
+    return {"x.grad": on_host(spmd.to_host(tensor.grad), "exact")}
 
 
 @conformance("LOCAL-8", lambda draw: {"x": draw.tensor(fills=["distinct"])}, cases=60)
