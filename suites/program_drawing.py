@@ -32,7 +32,8 @@ class Live:
     split: bool = False
     bare: bool = False
     """It certainly has no annotation."""
-    unsynced_copy: bool = False
+    unsynced: frozenset = frozenset()
+    """What has been done to it since the last sync."""
 
 
 def draw_program(draw, theme):
@@ -71,6 +72,9 @@ class Program:
         for other in self.live:
             if other.memory is tensor.memory:
                 other.fixed = other.bare = False
+                other.unsynced |= {"update"}
+                if other is not tensor:
+                    self.features.add("updates-through-a-view")
 
     def add(self, name):
         """Adds a step of this kind, if the live tensors allow one."""
@@ -81,7 +85,7 @@ class Program:
         tensor = self.live[index]
         if name in ("sync", "save_and_load"):
             for other in self.live:
-                other.unsynced_copy = False
+                other.unsynced = frozenset()
         if name == "sync":
             self.steps.append((name,))
         elif name == "place":
@@ -104,14 +108,14 @@ class Program:
             self.steps.append((name, index, self.first) if name == "backward" else (name, index))
             fixed = name == "clone" and tensor.fixed
             self.live.append(Live(tensor.shape, object(), fixed=fixed, split=tensor.split))
-            self.live[-1].unsynced_copy = name in ("clone", "to_local")
+            if name in ("clone", "to_local"):
+                self.live[-1].unsynced = tensor.unsynced | {"copy"}
 
     def lay_out(self, name, index):
         tensor = self.live[index]
         if tensor.view or (name == "annotate" and not tensor.bare):
             return
-        if tensor.unsynced_copy:
-            self.features.add("lays-out-an-unsynced-copy")
+        self.features.update(f"lays-out-an-unsynced-{what}" for what in tensor.unsynced)
         if name == "clear":
             self.steps.append((name, index))
             tensor.fixed, tensor.bare = False, True
@@ -139,7 +143,8 @@ class Program:
             return
         source, kept = self.live[number], tensor.fixed
         self.changed(tensor)
-        tensor.unsynced_copy |= name == "copy"
+        if name == "copy":
+            tensor.unsynced |= {"copy"}
         if name == "copy" and not self.draw.gspmd:
             tensor.fixed = kept
         elif name == "copy" and source.fixed and source.split and not tensor.view:
