@@ -1,5 +1,6 @@
 """What the commands' arguments have in common."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from spmd_conformance.files import write_atomically
 
 def user_path(text: str) -> Path:
     # A shell does not expand the ~ in --out=~/file.
-    return Path(text.strip()).expanduser()
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 (pathlib's raises on ~nobody)
 
 
 def word(text: str) -> str:
@@ -17,7 +18,7 @@ def word(text: str) -> str:
 
 
 def protect(inputs: Iterable[Path], out: Path | None) -> None:
-    if out and out.resolve() in {path.resolve() for path in inputs}:
+    if out and os.path.realpath(out) in map(os.path.realpath, inputs):
         raise InputError(f"{out} is both read and written: choose another --out")
 
 

@@ -32,13 +32,11 @@ _RUN_OPTIONS = {
     "--spmd-option": ("NAME=VALUE", "an option of the backend; repeatable"),
     "--spmd-depth": ("DEPTH", "standard (default) or deep"),
     "--spmd-seed": ("N", "which cases are drawn (default: 0, or a new seed at deep depth)"),
-    "--spmd-deviations": ("none", "do not label failures with the bundled known deviations"),
     "--spmd-timeout": ("SECONDS", "time limit per case"),
     "--spmd-start-timeout": ("SECONDS", "time limit for starting the backend"),
     "--spmd-shrink": ("SECONDS", "time spent on making each failure small"),
     "--numprocesses": ("N", "processes that share the tests, on emulated devices"),
 }
-_CHOICES = {"--spmd-depth": CERTIFYING_DEPTHS, "--spmd-deviations": ("none",)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,8 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     earlier("--overwrite", action="store_true", help="discard the run or certificate in DIR")
     for name, (metavar, text) in _RUN_OPTIONS.items():
         flags = ["-n", name] if name == "--numprocesses" else [name]
-        kind = {"type": word, "choices": _CHOICES[name]} if name in _CHOICES else {}
-        add(*flags, dest=name, metavar=metavar, action="append", help=text, **kind)  # type: ignore[arg-type]
+        option = add(*flags, dest=name, metavar=metavar, action="append", help=text)
+        if name == "--spmd-depth":
+            option.type, option.choices = word, CERTIFYING_DEPTHS
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -30,6 +30,19 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Remainder(writer.done))
 
 
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Deviations only label failures here: a backend that has fixed a known bug passes."""
+    collection = session.config.pluginmanager.get_plugin("spmd-collection")
+    if collection:
+        try_examples = collection.examiner._try_examples
+
+        def none_is_stale(*arguments: Any) -> list[str]:
+            try_examples(*arguments)
+            return []
+
+        collection.examiner._try_examples = none_is_stale
+
+
 class Remainder:
     """Deselects every test that has a result, whatever the result: a failure gets no second try."""
 
@@ -95,8 +108,9 @@ def _options(settings: Settings) -> dict[str, list[str]]:
         "option": sorted(f"{name}={value}" for name, value in dict(choice.options).items()),
         "depth": [settings.depth],
         "seed": [settings.seed],
-        "deviations": [] if settings.bundled_deviations else ["none"],
         "timeout": [settings.timeout],
+        "start-timeout": [settings.start_timeout],
+        "shrink": [settings.shrink_seconds],
     }
     return {f"--spmd-{name}": list(map(str, given)) for name, given in values.items()}
 
@@ -105,8 +119,7 @@ def _changes(earlier: Start, now: Start) -> list[str]:
     changes = runs.differences(earlier.report, now.report)
     if earlier.report.device_counts != now.report.device_counts:
         changes.append(f"devices ({earlier.report.device_counts} and {now.report.device_counts})")
-    return changes + [
-        f"{name} ({earlier.options.get(name)} and {now.options[name]})"
-        for name in ("--spmd-deviations", "--spmd-timeout")
-        if earlier.options.get(name) != now.options[name]
-    ]
+    limits = [" ".join(start.options["--spmd-timeout"]) for start in (earlier, now)]
+    if limits[0] != limits[1]:
+        changes.append(f"timeout ({limits[0]} and {limits[1]})")
+    return changes

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
-from spmd_conformance.commands.arguments import user_path
+from spmd_conformance.commands.arguments import protect, user_path
 from spmd_conformance.errors import InputError
 from spmd_conformance.plugin.options import device_counts
 from spmd_conformance.reports import runs, storage
@@ -26,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # An earlier result, caught by `*.json`, would stand in for a part that is now missing.
+    protect(arguments.files, arguments.out)
     parts = {path: storage.read_report(path) for path in arguments.files}
     _refuse_strangers(parts)
     reports = list(parts.values())

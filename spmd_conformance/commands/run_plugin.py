@@ -11,7 +11,7 @@ from spmd_conformance.locations import SUITES
 def pytest_configure(config: pytest.Config) -> None:
     if not config.option.help:
         # Only pytest knows which words are tests, and which are the values of options.
-        config.args = [_locate(word) for word in config.option.file_or_dir] or [str(SUITES)]
+        config.args = [locate(word) for word in config.option.file_or_dir] or [str(SUITES)]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,7 +23,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         terminal.startpath = SUITES
 
 
-def _locate(word: str) -> str:
+def locate(word: str) -> str:
     file, colons, test = word.strip().partition("::")
     for base in (SUITES, SUITES.parent, Path.cwd()):
         path = (base / file).resolve()

@@ -104,9 +104,9 @@ def _column(
     return Column(title, notes, cells, {known.id: known for known in report.deviations})
 
 
-def rows_by_area(columns: Sequence[Column], also: Iterable[str] = ()) -> dict[str, list[Row]]:
+def rows_by_area(columns: Sequence[Column]) -> dict[str, list[Row]]:
     areas: dict[str, list[Row]] = {}
-    for name in sorted(set(also).union(*(c.cells for c in columns)), key=runs.requirement_order):
+    for name in sorted({name for c in columns for name in c.cells}, key=runs.requirement_order):
         known = REQUIREMENTS.get(name)
         row = (
             Row(name, known.level, known.area, known.text, known.source)

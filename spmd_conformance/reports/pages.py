@@ -10,25 +10,22 @@ import jinja2
 
 from spmd_conformance.reports import grid, runs, text, tiles, verdict
 from spmd_conformance.reports.schema import Certificate, Report
-from spmd_conformance.spec.requirements import REQUIREMENTS
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def certificate_page(certificate: Certificate) -> str:
     report = certificate.report
-    columns = grid.device_columns(report)
-    profile = report.environment.profile
-    demanded = [item.id for item in REQUIREMENTS.values() if profile in item.profiles]
+    whole = grid.run_column(report)
     return _render(
         "certificate.html",
         certificate=certificate,
         report=report,
-        whole=grid.run_column(report),
+        whole=whole,
         unmet=verdict.unmet(report),
         too_few_devices=verdict.TOO_FEW_DEVICES,
-        columns=columns,
-        areas=grid.rows_by_area(columns, demanded),
+        columns=grid.device_columns(report),
+        areas=grid.rows_by_area([whole]),
     )
 
 

@@ -33,10 +33,19 @@ def of_this_suite(report: Report) -> bool:
 
 
 def missing(report: Report) -> list[TestKey]:
-    """Tests with no result. Of another suite's run, only those that it had selected are known."""
+    """Tests with no result, including those that need more devices than the run had.
+
+    Of another suite's run, only the tests that it had selected are known.
+    """
     wanted = set(report.not_run)
     if of_this_suite(report):
-        wanted |= planned_keys(report.environment.profile, report.device_counts)
+        profile, most = report.environment.profile, max(report.device_counts, default=0)
+        wanted |= planned_keys(profile, report.device_counts)
+        wanted |= {
+            TestKey(entry.test, entry.min_devices)
+            for entry in manifest.entries().values()
+            if profile in entry.profiles and entry.min_devices > most
+        }
     return sorted(wanted - {result.key for result in report.results})
 
 

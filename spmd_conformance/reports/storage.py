@@ -70,6 +70,8 @@ def _read(path: Path) -> Report | Certificate:
             f"{path}: format version {label.version} is newer than this release reads "
             f"({version}); upgrade spmd-conformance"
         )
+    if label.version < 1:
+        raise InputError(f"{path}: there is no format version {label.version}")
     try:
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:

@@ -17,7 +17,7 @@ def problems(certificate: Certificate) -> list[str]:
     report = certificate.report
     if (report.format, report.version) != (schema.REPORT_FORMAT, schema.REPORT_VERSION):
         return ["what it holds is not a report of this format"]
-    if not runs.of_this_suite(report):
+    if report.suite != schema.Suite(__version__, manifest.digest()):
         return [
             f"it comes from another suite: {report.suite.version} ({report.suite.digest}), not "
             f"{__version__} ({manifest.digest()}). Verify it with the release that made it"

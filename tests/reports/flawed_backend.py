@@ -1,0 +1,34 @@
+"""The reference, with faults that a test turns on and off by making files."""
+
+import os
+import time
+from pathlib import Path
+
+from spmd_conformance.backends.reference import ReferenceBackend
+
+
+def switch(name):
+    return Path(os.environ["FLAWED_SWITCHES"], name)
+
+
+class Flawed(ReferenceBackend):
+    def start(self, setup):
+        if switch("busy").exists():
+            raise RuntimeError("the chips are in use")
+        return super().start(setup)
+
+    def load(self, state, folder):
+        if switch("broken").exists():
+            raise OSError(f"can't load (attempt {len(state)}) [a+b] from {folder}")
+        super().load(state, folder)
+
+    def clear_sharding(self, tensor):
+        if switch("broken").exists():
+            return tensor + 1
+        return super().clear_sharding(tensor)
+
+    def scan(self, body, init, xs):
+        while switch("stall").exists():
+            switch("stalled").touch()
+            time.sleep(0.05)
+        return super().scan(body, init, xs)

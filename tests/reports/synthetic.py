@@ -1,0 +1,108 @@
+"""Reports and certificates made from the manifest, and the command run in this process."""
+
+import contextlib
+import io
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from spmd_conformance import __version__
+from spmd_conformance.cli import main
+from spmd_conformance.reports import schema, storage
+from spmd_conformance.reports.schema import Certificate, Failure, Picture, Report, Result, Tile
+from spmd_conformance.reports.verdict import verdict_of
+from spmd_conformance.spec import manifest
+from spmd_conformance.spec.requirements import REQUIREMENTS
+
+ROWS_SPLIT = [Tile([(0, 2), (0, 4)], [0, 1]), Tile([(2, 4), (0, 4)], [2, 3])]
+REPLICATED = [Tile([(0, 4), (0, 4)], [0, 1, 2, 3])]
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def command(*words):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            code = main(list(map(str, words)))
+        except SystemExit as stop:
+            code = stop.code
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+def passing(counts=(2, 4), profile="gspmd", depth="standard", device_type="CPU", **environment):
+    results = [
+        Result(e.test, n, r.id, r.level, r.area, "pass", e.cases(depth, n))
+        for e, n in manifest.planned(profile, counts)
+        for r in [REQUIREMENTS[e.requirement]]
+    ]
+    stock = schema.Environment(
+        *("acme", "acme", "1.0", profile, device_type, "float64", "3.11.0", "Linux x86_64"),
+        *({"acme": "1.0"}, [], {}, {}),
+    )
+    return Report(
+        format=schema.REPORT_FORMAT,
+        version=schema.REPORT_VERSION,
+        created="2026-01-01T00:00:00+00:00",
+        suite=schema.Suite(__version__, manifest.digest()),
+        environment=replace(stock, **environment),
+        runtimes=[
+            schema.Runtime(device_type, tuple(map(str, range(n))), device_type == "CPU")
+            for n in counts
+        ],
+        depth=depth,
+        seed=0,
+        device_counts=list(counts),
+        summary=schema.summarize(results),
+        deviations=[],
+        results=results,
+        not_run=[],
+    )
+
+
+def with_results(report, results):
+    results = list(results)
+    return replace(report, results=results, summary=schema.summarize(results))
+
+
+def first(report, requirement="COPY-1"):
+    """Its first result on the most devices."""
+    return max((r for r in report.results if r.requirement == requirement), key=lambda r: r.devices)
+
+
+def spoiled(report, status="fail", requirement="COPY-1", text="device 0 holds it all", bug="bug"):
+    """The report with one result of `requirement` that is no pass."""
+    victim = first(report, requirement)
+    picture = Picture([4, 4], ROWS_SPLIT, REPLICATED)
+    failure = Failure("{}", "layout", "x", text, picture, f"print({text!r})")
+    known = [schema.KnownDeviation(bug, text, "https://example.org/bug")] * (status == "known")
+    changed = replace(
+        victim,
+        status=status,
+        message=f"layout: x: {text}",
+        failure=None if status in ("unsupported", "error") else failure,
+        deviations=[*victim.deviations, *(deviation.id for deviation in known)],
+    )
+    results = (changed if result is victim else result for result in report.results)
+    return replace(with_results(report, results), deviations=report.deviations + known)
+
+
+def certificate_of(report):
+    return Certificate(
+        format=schema.CERTIFICATE_FORMAT,
+        version=schema.CERTIFICATE_VERSION,
+        verdict=verdict_of(report),
+        resumed=0,
+        report=report,
+    )
+
+
+def saved(folder, *stored):
+    paths = [folder / f"{number}.json" for number in range(len(stored))]
+    for path, item in zip(paths, stored, strict=True):
+        storage.write(path, item)
+    return paths
