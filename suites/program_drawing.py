@@ -32,6 +32,8 @@ class Live:
     split: bool = False
     bare: bool = False
     """It certainly has no annotation."""
+    from_bare: bool = False
+    """It is a copy of a tensor that had no annotation."""
     unsynced: frozenset = frozenset()
     """What has been done to it since the last sync."""
 
@@ -95,6 +97,8 @@ class Program:
         elif name == "save_and_load":
             case = self.case(tensor.shape)
             self.placed((name, index, case), case)
+            # A replicated tensor is loaded by `copy_` from the host, which only SHOULD keep it so.
+            self.live[-1].fixed = case.split
         elif name in ("annotate", "reshard", "clear"):
             self.lay_out(name, index)
         elif name in ("copy", "add_", "subtract"):
@@ -110,6 +114,7 @@ class Program:
             self.live.append(Live(tensor.shape, object(), fixed=fixed, split=tensor.split))
             if name in ("clone", "to_local"):
                 self.live[-1].unsynced = tensor.unsynced | {"copy"}
+                self.live[-1].from_bare = tensor.bare or tensor.from_bare
 
     def lay_out(self, name, index):
         tensor = self.live[index]
@@ -145,6 +150,9 @@ class Program:
         self.changed(tensor)
         if name == "copy":
             tensor.unsynced |= {"copy"}
+            tensor.from_bare = source.bare or source.from_bare
+            if tensor.from_bare:
+                self.features.add("copies-from-unannotated")
         if name == "copy" and not self.draw.gspmd:
             tensor.fixed = kept
         elif name == "copy" and source.fixed and source.split and not tensor.view:

@@ -24,7 +24,7 @@ _applied: set[str] = set()
 
 
 def available() -> dict[str, Patch]:
-    from spmd_conformance.patches import broadcast, checkpoint, local, wrapper
+    from spmd_conformance.patches import broadcast, checkpoint, local, scan, wrapper
 
     tested = ">=2.7,<2.10"
     return {
@@ -39,6 +39,7 @@ def available() -> dict[str, Patch]:
             "Adds `to_local` and `full_tensor` to the wrapper, with gradient flow.",
             local.install,
         ),
+        "scan": Patch(tested, "`scan` accepts wrappers.", scan.install),
         "partial_checkpoint": Patch(
             tested,
             "A checkpoint keeps partially replicated tensors.",
@@ -76,8 +77,8 @@ def apply(*names: str) -> tuple[str, ...]:
     if not suited:
         warnings.warn(f"no patch is for torch_xla {version}, so none was applied", stacklevel=2)
     chosen = set(names or suited)
-    if "to_local" in chosen:
-        chosen.add("wrapper")  # Its gradients flow through the wrapper.
+    if chosen & {"to_local", "scan"}:
+        chosen.add("wrapper")  # Their gradients flow through the wrapper.
     for name in patches:
         if name in chosen and name not in _applied:
             patches[name].install()
