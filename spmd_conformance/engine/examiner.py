@@ -20,16 +20,19 @@ from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.check import Check
 from spmd_conformance.cases.notation import parse
 from spmd_conformance.cases.types import Inputs, MeshCase
+from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.deviations.model import Deviation
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
 from spmd_conformance.engine.diagnosis import Diagnosis, diagnose
-from spmd_conformance.engine.jobs import Failed, Job
+from spmd_conformance.engine.jobs import Failed, Job, error_summary
 from spmd_conformance.engine.judge import HarnessError, Judge, Verdict
 from spmd_conformance.engine.messages import explain, failure_of, heading
 from spmd_conformance.engine.runners import InlineRunner, Runner
 from spmd_conformance.engine.search import Search
 from spmd_conformance.reports.schema import Failure, Result, Status
+from spmd_conformance.repro.modules import NoScript
+from spmd_conformance.repro.script import DEFAULT_SECONDS, ScriptWriter
 from spmd_conformance.spec.depth import Depth, case_count
 
 _REFERENCE_OF_PROFILE = {"gspmd": "reference", "dtensor": "reference-dtensor"}
@@ -56,7 +59,10 @@ class _Tally:
 
 
 class Examiner:
-    """`database` is a folder where failing cases are kept, to be tried first on later runs."""
+    """`database` is a folder where failing cases are kept, to be tried first on later runs.
+
+    `timeout` is the backend's limit for one case, which repro scripts keep to.
+    """
 
     def __init__(
         self,
@@ -67,6 +73,7 @@ class Examiner:
         seed: int = 0,
         shrink_seconds: float = 20,
         database: Path | None = None,
+        timeout: float = DEFAULT_SECONDS,
     ) -> None:
         self.choice, self.backend, self.deviations = choice, backend, deviations
         self.depth, self.seed, self.shrink_seconds = depth, seed, shrink_seconds
@@ -75,6 +82,7 @@ class Examiner:
         """Why no further test can run."""
         self._database = database
         self._dead_tests = 0
+        self._scripts = ScriptWriter(choice, backend.description, timeout)
         name = _REFERENCE_OF_PROFILE[self.environment.profile]
         self._reference = InlineRunner(BackendChoice(name, BUILT_IN[name]))
 
@@ -111,18 +119,16 @@ class Examiner:
         )
 
     def _examine(self, judge: Judge, tally: _Tally) -> tuple[Status, str, Failure | None]:
-        check, devices = judge.check, judge.devices
+        check = judge.check
         if self.stopped:
             raise BackendUnavailable(self.stopped)
         stale = self._try_examples(judge, tally)
         search = None if tally.failure else self._search(judge, tally)
-        title = heading(check.requirement, self.environment, devices)
         if tally.failure:
             found = diagnose(judge, search, tally.failure, self.shrink_seconds)
             mismatch = found.verdict.unexplained[0]
             status: Any = mismatch.kind if mismatch.kind in ("crash", "timeout") else "fail"
-            failure = failure_of(found.verdict, mismatch)
-            return status, f"{title}\n{explain(found, found.verdict.unexplained)}", failure
+            return status, *self._report(check, found, found.verdict.unexplained)
         if stale:
             raise HarnessError(
                 f"the example of known deviation {', '.join(stale)} does not fail as described. "
@@ -131,11 +137,23 @@ class Examiner:
         if tally.known:
             verdict = next(iter(tally.known.values()))
             mismatches = list(dict.fromkeys(verdict.known.values()))
-            message = f"{title}\n{explain(Diagnosis(verdict), mismatches)}"
-            return "known", message, failure_of(verdict, mismatches[0])
+            return "known", *self._report(check, Diagnosis(verdict), mismatches)
         if tally.unsupported is not None:
             return "unsupported", tally.unsupported, None
         return "pass", "", None
+
+    def _report(
+        self, check: Check, found: Diagnosis, mismatches: Sequence[Mismatch]
+    ) -> tuple[str, Failure]:
+        title = heading(check.requirement, self.environment, found.verdict.job.devices)
+        message = f"{title}\n{explain(found, mismatches)}"
+        failure = failure_of(found.verdict, mismatches[0])
+        try:
+            failure.repro = self._scripts.write(check, found, mismatches[0])
+        except Exception as error:  # Whatever becomes of its script, the failure stands.
+            why = str(error) if isinstance(error, NoScript) else error_summary(error)
+            message += f"\nThere is no repro script: {why}."
+        return message, failure
 
     def _try_examples(self, judge: Judge, tally: _Tally) -> list[str]:
         """Returns the deviations whose example no longer fails."""
