@@ -3,6 +3,7 @@
 import ast
 import builtins
 import itertools
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -36,7 +37,8 @@ class Layout:
             for module in late
             if module in self._pieces or selection.effect_imports.get(module)
         }
-        for extra in (_CACHE, *self._late.values()) if self._late else ():
+        extras: list[Symbol] = [_CACHE, *self._late.values()] if self._late else []
+        for extra in extras:
             symbols.setdefault(extra, set())
         self.names = _names(symbols, reserved)
         for module in inner:
@@ -53,7 +55,13 @@ class Layout:
 
     def imports(self) -> list[str]:
         lines = self._imports(["", *self._early])
-        return lines + [_statement(_CACHE, self.names[_CACHE])] * bool(self._late)
+        if self._late:
+            lines.append(_statement(_CACHE, self.names[_CACHE]))
+        standard = {line for line in lines if _is_standard(line)}
+        # The order of the others may matter.
+        return sorted(standard, key=lambda line: (line.startswith("from"), line)) + [
+            line for line in lines if line not in standard
+        ]
 
     def _imports(self, modules: Iterable[str]) -> list[str]:
         lines = []
@@ -124,6 +132,11 @@ def _effect(entry: Import) -> str:
     return (
         f"__import__({entry.module!r}" + f", fromlist=[{entry.member!r}]" * bool(entry.member) + ")"
     )
+
+
+def _is_standard(line: str) -> bool:
+    keyword, _, rest = line.partition(" ")
+    return keyword in ("import", "from") and package_of(rest.split()[0]) in sys.stdlib_module_names
 
 
 def _is_dotted(entry: Import) -> bool:

@@ -183,7 +183,7 @@ class _Rewriter(ast.NodeTransformer):
                 node.annotation = ast.Name("object")
             node.value = node.value and self.visit(node.value)
             return node
-        return node.value and self.visit(ast.Assign([node.target], node.value))
+        return self.visit(ast.Assign([node.target], node.value)) if node.value else None
 
     def visit_Global(self, node: ast.Global) -> ast.stmt:
         for name in node.names:

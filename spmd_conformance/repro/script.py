@@ -91,7 +91,8 @@ class ScriptWriter:
             f"Seen with Python {environment.python}, {versions}:",
             f"{mismatch.kind}: {mismatch}",
             "This script prints what is expected and what is observed. It exits with status 1 "
-            "while the bug exists, and 0 once it is fixed.",
+            "while the bug exists, and 0 once it is fixed. The input and the program come first. "
+            f"The program calls the backend through {self._choice.target.partition(':')[2]}.",
         ]
         if found.earlier:
             paragraphs.append("The case fails only after earlier_cases(), so those run first.")
@@ -162,14 +163,13 @@ class ScriptWriter:
         kind = ".".join([fragment.refer(library.member(library.adapter, first)), *inner])
         made = call(fragment, Source(kind), choice.device_type, dict(choice.options))
         lines = [f"adapter = {made}"]
-        seconds = max(self._timeout, DEFAULT_SECONDS)
-        if mismatch.kind == "timeout":  # The run's own limit, which leaves out imports.
-            seconds = self._timeout
+        processes, timed_out = self._processes[found.verdict.job.devices], mismatch.kind == "timeout"
+        seconds = self._timeout if timed_out else max(self._timeout, DEFAULT_SECONDS)
+        if timed_out or processes > 1:  # Or imports might use up the time.
             fragment.attributes.add("preload")
             lines.append("adapter.preload()")
         options: dict[str, Any] = {"seconds": seconds}
         if found.earlier:
-            processes = self._processes[found.verdict.job.devices]
             earlier = Source("earlier_cases()")
             options["before"] = call(fragment, runtime.replay, earlier, processes, seconds)
         arguments = map(Source, ("adapter", "case()", "check"))
