@@ -44,9 +44,11 @@ class Piece:
     def is_table(self) -> bool:
         return self.symbol is not None and not isinstance(self.node, ast.ClassDef)
 
+    def fragments(self, kept: Collection[Part]) -> list[Fragment]:
+        return [self.head, *(part.fragment() for part in self.parts if part in kept)]
+
     def render(self, names: Mapping[Symbol, str], kept: Collection[Part]) -> str:
-        head = self.head.render(names)
-        parts = [part.fragment().render(names) for part in self.parts if part in kept]
+        head, *parts = (fragment.render(names) for fragment in self.fragments(kept))
         if self.is_table:
             entries = "".join(f"    {part[1:-1]},\n" for part in parts)
             return f"{head.removesuffix('{}')}{{\n{entries}}}"

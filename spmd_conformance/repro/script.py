@@ -163,7 +163,10 @@ class ScriptWriter:
         kind = ".".join([fragment.refer(library.member(library.adapter, first)), *inner])
         made = call(fragment, Source(kind), choice.device_type, dict(choice.options))
         lines = [f"adapter = {made}"]
-        processes, timed_out = self._processes[found.verdict.job.devices], mismatch.kind == "timeout"
+        processes, timed_out = (
+            self._processes[found.verdict.job.devices],
+            mismatch.kind == "timeout",
+        )
         seconds = self._timeout if timed_out else max(self._timeout, DEFAULT_SECONDS)
         if timed_out or processes > 1:  # Or imports might use up the time.
             fragment.attributes.add("preload")

@@ -15,6 +15,7 @@ from spmd_conformance.repro.library import (
 )
 from spmd_conformance.repro.modules import Import, package_of, read
 from spmd_conformance.repro.pieces import Part, Piece, piece_of
+from spmd_conformance.repro.registrations import registrations
 
 
 class Selection:
@@ -33,15 +34,34 @@ class Selection:
         for root in roots:
             self._add(root, "")
         self._run_imports(self.roots)
-        while needed := [
+        while self._keep_parts() or self._keep_registered():
+            pass
+
+    def _keep_parts(self) -> bool:
+        needed = [
             (piece, part)
             for piece in self.pieces
             for part in piece.parts
             if part not in self.parts and self._needs(piece, part)
-        ]:
-            for piece, part in needed:
-                self.parts.add(part)
-                self._add(part.fragment(), piece.module)
+        ]
+        for piece, part in needed:
+            self.parts.add(part)
+            self._add(part.fragment(), piece.module)
+        return bool(needed)
+
+    def _keep_registered(self) -> bool:
+        """A registry's entries matter once something other than its decorator uses it."""
+        before = len(self.pieces)
+        for module in list(self.effect_imports):
+            for entry, decorator, registry in registrations(self.library, module):
+                if registry in self.used.symbols and any(
+                    registry in fragment.symbols
+                    for piece in self.pieces
+                    if piece.node is not decorator
+                    for fragment in piece.fragments(self.parts)
+                ):
+                    self._keep(piece_of(self.library, module, entry))
+        return len(self.pieces) > before
 
     def _add(self, fragment: Fragment, module: str) -> None:
         used = self.used
