@@ -53,14 +53,26 @@ def diagnose(judge: Judge, search: Search | None, failure: Verdict, seconds: flo
     return Diagnosis(failure, earlier)
 
 
+class _OutOfTime(BaseException):
+    """Hypothesis would take an Exception for a failure, and go on shrinking."""
+
+
 def _shrink(judge: Judge, search: Search, failure: Verdict, deadline: float) -> Inputs | None:
     # Hypothesis needs the same answer each time that it asks about a case.
     answers = {repr(failure.job.inputs): True}
+    latest = None
 
     def fails_alike(inputs: Inputs) -> bool:
+        nonlocal latest
+        if time.monotonic() > deadline:
+            raise _OutOfTime
         key = repr(inputs)
         if key not in answers:
-            answers[key] = time.monotonic() < deadline and judge(inputs).kind == failure.kind
+            answers[key] = judge(inputs).kind == failure.kind
+            latest = inputs if answers[key] else latest
         return answers[key]
 
-    return search.shrink(fails_alike)
+    try:
+        return search.shrink(fails_alike)
+    except _OutOfTime:
+        return latest

@@ -26,10 +26,6 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     from spmd_conformance.plugin.session import begin
 
-    if config.args_source is config.ArgsSource.INVOCATION_DIR and config.args == [
-        str(SUITES.parent)
-    ]:
-        config.args = [str(SUITES)]  # pytest missed `testpaths`: see `entry`.
     try:
         begin(config)
     except InputError as error:
@@ -45,4 +41,8 @@ def _is_conformance_run(config: pytest.Config) -> bool:
     paths = [
         Path(config.invocation_params.dir, a.partition("::")[0]).resolve() for a in config.args
     ]
-    return any(path.is_relative_to(SUITES) or SUITES.is_relative_to(path) for path in paths)
+    folders = [SUITES]
+    if (config.rootpath / "spmd_conformance").is_dir():
+        # In a checkout, the package that pytest loaded may still be an installed copy.
+        folders.append(config.rootpath.resolve() / "suites")
+    return any(p.is_relative_to(f) or f.is_relative_to(p) for p in paths for f in folders)

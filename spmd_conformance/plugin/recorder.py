@@ -146,8 +146,11 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._config.option.collectonly:
             return
-        if session.exitstatus == pytest.ExitCode.INTERRUPTED and self._selected - {*self._results}:
-            self._stopped = self._stopped or "the run was interrupted"
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            if self._stopped:  # xdist passes a worker's stop on as an interruption.
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif self._selected - set(self._results):
+                self._stopped = "the run was interrupted"
         report = self.report()
         if report and session.exitstatus == pytest.ExitCode.OK and self._selected:
             if report.not_run:

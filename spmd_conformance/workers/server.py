@@ -100,7 +100,8 @@ def _work(service: Service, inherited: list[socket.socket], channel_fd: int, log
     os.dup2(log_fd, 1)
     os.dup2(log_fd, 2)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    channel = Connection(channel_fd)
+    # The original stays open until the exit, or pytest would kill a process that is still ending.
+    channel = Connection(os.dup(channel_fd))
     while True:
         try:
             message = channel.recv_bytes()
