@@ -1,5 +1,7 @@
 """Fixtures for the product's own tests."""
 
+import contextlib
+import functools
 import tempfile
 from pathlib import Path
 
@@ -17,3 +19,45 @@ def scratch():
     """A folder whose path is short enough to hold a socket, unlike `tmp_path`."""
     with tempfile.TemporaryDirectory(prefix="t") as folder:
         yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def _scripted_servers(tmp_path_factory):
+    """Each kind is launched on first use, since that costs an import of torch."""
+    from scripted import choice_of, write_script
+    from support import serving
+
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def launched(kind):
+            script = write_script(tmp_path_factory.mktemp(kind) / "script")
+            server = stack.enter_context(serving(choice_of(script, kind)))
+            server.describe()
+            return script, server
+
+        yield launched
+
+
+@pytest.fixture
+def scripted(_scripted_servers):
+    """Makes an Examiner of a backend that misbehaves as `scripted.write_script` describes."""
+    from scripted import choice_of, write_script
+
+    from spmd_conformance.engine.examiner import Examiner
+    from spmd_conformance.engine.runners import WorkerRunner
+    from spmd_conformance.workers.client import Server
+
+    def examiner(*fault, kind="Scripted", timeout=60, patience=60, when="always", **settings):
+        script, server = _scripted_servers(kind)
+        for mark in script.parent.glob("misbehaved.*"):
+            mark.unlink()
+        choice = choice_of(write_script(script, *fault, when=when), kind)
+        runner = WorkerRunner(choice, Server(server.folder, patience), timeout)
+        stack.callback(runner.close)
+        made = Examiner(choice, runner, **{"depth": "quick", "shrink_seconds": 0, **settings})
+        made.script, made.server = script, server
+        return made
+
+    with contextlib.ExitStack() as stack:
+        yield examiner

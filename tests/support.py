@@ -54,6 +54,7 @@ def read_report(path):
 def _arguments(folder, arguments, paths):
     """What the run writes goes to `folder`, unless `arguments` say otherwise."""
     outputs = [f"--spmd-report={folder / 'report.json'}", f"--spmd-repro-dir={folder / 'repro'}"]
+    outputs.append(f"--basetemp={folder / '.basetemp'}")  # xdist makes it, and pytest keeps it.
     tests = [str(ROOT / "suites" / path) for path in paths]
     return [*tests, "-p", "no:cacheprovider", "--color=no", *outputs, *map(str, arguments)]
 

@@ -1,0 +1,76 @@
+"""Failures and crashes shrink, and a failure that needs earlier cases names them."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+from scripted import marks, write_script
+
+from spmd_conformance.cases.notation import parse
+from spmd_conformance.catalog import all_checks
+from spmd_conformance.engine import diagnosis
+
+ANY_TENSOR = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
+PROGRAM = all_checks()["test_programs.py::test_program[copies]"]
+
+
+@pytest.mark.parametrize(("fault", "status"), [("wrong values", "fail"), ("segfault", "crash")])
+def test_a_failure_shrinks_to_the_smallest_tensor(scripted, fault, status):
+    result = scripted(fault, when="three rows", shrink_seconds=100).examine(ANY_TENSOR, 4)
+    x = parse(result.failure.inputs)["x"]
+    assert result.status == status
+    # An even split counts as simpler than a shorter, uneven one.
+    assert (x.shape, x.dtype, x.salt, x.mesh.shape) == ((4,), "float32", 0, (4,))
+    assert f"{ANY_TENSOR.requirement.id} {ANY_TENSOR.requirement.text}" in result.message
+    assert "x = float32[4] on mesh x=4" in result.message
+
+
+def test_a_program_shrinks_to_the_fewest_steps(scripted):
+    unshrunk, shrunk = (
+        scripted("raise", shrink_seconds=seconds).examine(PROGRAM, 4) for seconds in (0, 100)
+    )
+    assert len(parse(unshrunk.failure.inputs)["steps"]) > 1
+    assert [step[0] for step in parse(shrunk.failure.inputs)["steps"]] == ["place"]
+
+
+def test_a_failure_that_needs_an_earlier_case_names_that_case_alone(scripted):
+    examiner = scripted("wrong values", when="after a bool", shrink_seconds=100)
+    harmless = all_checks()["test_layout.py::test_each_device_holds_its_tile[int8]"]
+    booleans = all_checks()["test_layout.py::test_each_device_holds_its_tile[bool]"]
+    assert [examiner.examine(check, 4).status for check in (harmless, booleans)] == ["pass"] * 2
+    result = examiner.examine(harmless, 4)
+    assert result.status == "fail"
+    assert "fails only after these 1 earlier cases" in result.message
+    assert "1. test_each_device_holds_its_tile: x = bool[" in result.message
+
+
+@pytest.mark.parametrize("fault", ["wrong values", "abort"])
+def test_a_failure_that_does_not_recur_still_fails(scripted, fault):
+    result = scripted(fault, when="once", shrink_seconds=100).examine(ANY_TENSOR, 4)
+    assert result.status in ("fail", "crash")
+    assert "It did not recur" in result.message
+
+
+def test_when_time_runs_out_the_progress_so_far_is_kept(scripted, monkeypatch):
+    unshrunk = scripted("raise").examine(PROGRAM, 4)
+    # Each look at this clock takes a second.
+    monkeypatch.setattr(diagnosis, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    shrunk = scripted("raise", shrink_seconds=9).examine(PROGRAM, 4)
+    assert diagnosis.time.monotonic() == 11
+    assert len(shrunk.failure.inputs) < len(unshrunk.failure.inputs)
+
+
+def test_a_hang_is_waited_for_twice_at_most(scripted):
+    examiner = scripted("hang", timeout=1, shrink_seconds=0.5)
+    assert examiner.examine(ANY_TENSOR, 4).status == "timeout"
+    assert len(marks(examiner.script.parent)) <= 2
+
+
+def test_the_database_replays_a_stored_failure_first(scripted, tmp_path):
+    settings = {"when": "three rows", "database": tmp_path}
+    first = scripted("wrong values", shrink_seconds=100, seed=1, **settings).examine(ANY_TENSOR, 4)
+    examiner = scripted("wrong values", seed=2, **settings)
+    again = examiner.examine(ANY_TENSOR, 4)
+    assert (again.failure.inputs, again.cases) == (first.failure.inputs, 1)
+    write_script(examiner.script)
+    assert examiner.examine(ANY_TENSOR, 4).status == "pass"

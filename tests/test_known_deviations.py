@@ -1,0 +1,85 @@
+"""A known deviation excuses its own cases and its own way of failing, and nothing else."""
+
+import pytest
+
+from spmd_conformance.catalog import all_checks
+from spmd_conformance.deviations.model import Deviation, Example
+
+CHECK = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
+VECTOR = "{'x': TensorCase((4,), 'float32', MeshCase((4,), None, (0, 1, 2, 3)), (0,))}"
+
+
+def vectors_are_wrong(inputs=VECTOR, **fields):
+    entry = {
+        "id": "vectors",
+        "requirements": ["LAYOUT-1"],
+        "when": {"x.rank": 1},
+        "fails": "values",
+    }
+    example = Example(CHECK.name, 4, inputs)
+    return [Deviation(**{**entry, **fields}, reason="Vectors are wrong.", example=example)]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"match": r"^x: element \[\d+\]"},
+        {
+            "when": [
+                {"devices": 2},
+                {"any.rank": [7, 1], "test": " Test_Each_Device_Holds_Its_Tile"},
+            ]
+        },
+    ],
+)
+def test_covered_failures_are_known_and_the_search_goes_on(scripted, fields):
+    examiner = scripted("wrong values", when="vector", deviations=vectors_are_wrong(**fields))
+    result = examiner.examine(CHECK, 4)
+    assert (result.status, result.deviations) == ("known", ["vectors"])
+    assert result.cases == scripted().examine(CHECK, 4).cases + 1
+
+
+def test_the_same_failure_in_another_case_fails(scripted):
+    examiner = scripted("wrong values", deviations=vectors_are_wrong(), shrink_seconds=100)
+    result = examiner.examine(CHECK, 4)
+    assert result.status == "fail"
+    assert "float32[1]" not in result.message  # Nor does it shrink into a covered case.
+
+
+@pytest.mark.parametrize(
+    ("fault", "fields", "status"),
+    [
+        ("raise", {}, "fail"),
+        ("abort", {"fails": ["values", "raises"]}, "crash"),
+        ("raise", {"fails": "raises", "match": "ValueError"}, "fail"),
+        ("wrong values", {"requirements": ["LAYOUT-3"]}, "fail"),
+        ("wrong values", {"when": {"x.rank": True}}, "fail"),
+        ("wrong values", {"when": {"x.rank": 1, "devices": 2}}, "fail"),
+    ],
+)
+def test_another_failure_in_a_covered_case_fails(scripted, fault, fields, status):
+    examiner = scripted(fault, when="vector", deviations=vectors_are_wrong(**fields))
+    assert examiner.examine(CHECK, 4).status == status
+
+
+def test_a_known_crash_is_not_counted_as_a_checked_case(scripted):
+    examiner = scripted("abort", when="vector", deviations=vectors_are_wrong(fails="crash"))
+    result = examiner.examine(CHECK, 4)
+    assert result.status == "known"
+    assert 0 < result.cases < scripted().examine(CHECK, 4).cases
+
+
+def test_an_example_that_passes_fails_the_run(scripted):
+    result = scripted(deviations=vectors_are_wrong()).examine(CHECK, 4)
+    assert result.status == "error"
+    assert "vectors does not fail as described" in result.message
+
+
+@pytest.mark.parametrize(
+    ("fault", "inputs"),
+    [(("abort", "start"), VECTOR), (("none", "read"), VECTOR), (("raise",), "{'y': 1}")],
+)
+def test_an_error_is_never_known(scripted, fault, inputs):
+    everything = vectors_are_wrong(inputs, when={}, fails=["values", "raises", "crash", "result"])
+    assert scripted(*fault, deviations=everything).examine(CHECK, 4).status == "error"
