@@ -41,7 +41,7 @@ class Draft(NamedTuple):
 
 
 def draft(report: Report) -> Draft:
-    """One entry for each way in which a requirement fails, on just the tests where it did."""
+    """One entry for each way in which a requirement fails."""
     groups: dict[tuple[str, tuple[str, ...], str], list[tuple[Result, Failure]]] = {}
     left_out = []
     for key, result in sorted(runs.by_key(report.results).items()):
@@ -58,7 +58,10 @@ def draft(report: Report) -> Draft:
             way = (requirement, *_way_of_failing(result.message, result.failure))
             groups.setdefault(way, []).append((result, result.failure))
     ways = sorted(groups, key=lambda way: runs.requirement_order(way[0]))
-    return Draft([_entry(*way, groups[way], report.environment) for way in ways], left_out)
+    failing: dict[str, list[int]] = {}
+    for key in sorted(result.key for group in groups.values() for result, _ in group):
+        failing.setdefault(key.test, []).append(key.devices)
+    return Draft([_entry(*way, groups[way], failing, report.environment) for way in ways], left_out)
 
 
 def _way_of_failing(message: str, failure: Failure) -> tuple[tuple[str, ...], str]:
@@ -82,11 +85,15 @@ def _entry(
     kinds: tuple[str, ...],
     match: str,
     failed: list[tuple[Result, Failure]],
+    failing: dict[str, list[int]],
     environment: Environment,
 ) -> Deviation:
-    devices: dict[str, list[int]] = {}
-    for result, _ in failed:
-        devices.setdefault(result.test, []).append(result.devices)
+    """It covers the failing variants and device counts of the functions that failed this way.
+
+    Each of them stopped at its first failure, and is likely to meet its siblings' next.
+    """
+    functions = {result.test.partition("[")[0] for result, _ in failed}
+    devices = {test: n for test, n in failing.items() if test.partition("[")[0] in functions}
     result, failure = min(failed, key=lambda pair: pair[0].devices)
     entry = Deviation(
         id="",

@@ -1,9 +1,11 @@
 import pytest
+from msgspec.structs import replace
 from support import SMALL, run_here
 from synthetic import command, first, passing, saved, spoiled
 
 from spmd_conformance.cases.notation import facts
 from spmd_conformance.deviations import model
+from spmd_conformance.reports.schema import TestKey
 
 
 def draft(folder, report):
@@ -57,6 +59,17 @@ def test_an_entry_covers_only_what_failed(tmp_path):
     assert not entry.covers(facts_of(failed), "values", text)
     assert not entry.covers(facts_of(failed, devices=8), "raises", text)
     assert not entry.covers(facts_of(failed, test="test_other"), "raises", text)
+
+
+def test_an_entry_reaches_failing_siblings_but_no_passing_one(tmp_path):
+    report = raising("one")
+    failed = first(report)
+    [sibling] = [r for r in report.results if r.key == TestKey(failed.test, 2)]
+    sibling.status, sibling.failure = "fail", replace(failed.failure, summary="two")
+    _, entries = draft(tmp_path, report)
+    for text in ("one", "two"):
+        [entry] = [entry for entry in entries if entry.covers(facts_of(failed), "raises", text)]
+        assert [condition["devices"] for condition in entry.conditions] == [[2, 4]]
 
 
 def test_every_mismatch_of_the_case_is_covered(tmp_path):
