@@ -70,7 +70,7 @@ def _certify(folder: Path, arguments: argparse.Namespace) -> int:
         [
             *suite_arguments(),
             *("-p", "spmd_conformance.commands.certify_plugin", "-p", "xdist.plugin"),
-            *("-p", "no:cacheprovider", "--tb=no", "-rN"),
+            *("-p", "no:cacheprovider", "-p", "no:tmpdir", "--tb=no", "-rN"),
             f"--spmd-journal={folder / JOURNAL}",
             f"--spmd-repro-dir={folder / 'repro'}",
             *(f"{name}={value}" for name, values in options.items() for value in values),
