@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
+from spmd_conformance.locations import SUITES_MODULE
 from spmd_conformance.repro.modules import Import, NoScript, locate, package_of, read, source_of
 
 OURS = "spmd_conformance"
@@ -54,6 +55,11 @@ class Library:
     """Top-level packages that are copied from, beside ours and the adapter's module."""
     constants: tuple[tuple[str, str], ...]
     """Expressions, such as `setup.mode`, that have one value throughout the script."""
+
+    def constant(self, module: str, expression: str) -> str | None:
+        """In anyone else's code, the same words may mean something else."""
+        known = package_of(module) in (OURS, package_of(SUITES_MODULE))
+        return dict(self.constants).get(expression) if known else None
 
     def copies(self, module: str) -> bool:
         if module == self.adapter or package_of(module) in (OURS, *self.packages):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
+from spmd_conformance.locations import SUITES_MODULE
 from spmd_conformance.repro.fragments import Fragment
 from spmd_conformance.repro.library import OURS, Definition, External, Library, Symbol
 from spmd_conformance.repro.modules import bound_names, read
@@ -67,9 +68,7 @@ def piece_of(library: Library, module: str, node: ast.stmt) -> Piece:
             assert isinstance(node, ast.ClassDef)
             name, head.body = head.name, []
             parts = [Part(_member_name(node, m), library, module, m, node) for m in node.body]
-        case ast.Assign([ast.Name(name)], ast.Dict(keys, values)) if _is_table(
-            library, module, keys
-        ):
+        case ast.Assign([ast.Name(name)], ast.Dict(keys, values)) if _is_table(module, keys):
             head.value = ast.Dict([], [])
             parts = [
                 Part(ast.literal_eval(key), library, module, ast.Dict([key], [value]))
@@ -81,10 +80,10 @@ def piece_of(library: Library, module: str, node: ast.stmt) -> Piece:
     return Piece(module, node, fragment_of(library, module, head), Definition(module, name), parts)
 
 
-def _is_table(library: Library, module: str, keys: list[ast.expr | None]) -> bool:
+def _is_table(module: str, keys: list[ast.expr | None]) -> bool:
     """Only a suite's tables are sure to be looked up by names that a case spells out."""
     named = all(isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys)
-    return named and "suites" in module.split(".")[:2]
+    return named and module.startswith(f"{SUITES_MODULE}.")
 
 
 def _is_ours_to_call(library: Library, module: str, node: ast.ClassDef) -> bool:

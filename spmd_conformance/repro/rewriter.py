@@ -170,7 +170,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.stmt | list[ast.stmt]:
         match node.test:
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as operator], [ast.Constant(value)]):
-                if known := dict(self.library.constants).get(ast.unparse(left)):
+                if known := self.library.constant(self.module, ast.unparse(left)):
                     holds = (known == value) == isinstance(operator, ast.Eq)
                     return self.block(node.body if holds else node.orelse)
         return self.generic_visit(node)

@@ -72,6 +72,9 @@ class ScriptWriter:
         if not self._is_the_backends(package_of(adapter)):
             packages.add(package_of(adapter))
         constants = {"spmd.profile": str(self._environment.profile)}
+        # A subclass may drive emulated devices under another device type's name.
+        if package_of(adapter) == OURS or not self._choice.hardware:
+            constants["self.device_type"] = self._choice.device_type
         if len({job.mode for job in jobs}) == 1:
             constants |= dict.fromkeys(("job.mode", "setup.mode", "self.setup.mode"), jobs[0].mode)
         return Library(adapter, frozenset(packages), tuple(constants.items()))

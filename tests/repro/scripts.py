@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from support import PATIENCE, environment, reference_runner
 
 from spmd_conformance.backends.registry import BUILT_IN
@@ -78,14 +77,11 @@ def choice_of(name):
     return BackendChoice(name, BUILT_IN.get(name, name))
 
 
-def writer_for(name, profile="gspmd", processes=1, **changes):
+def writer_for(name, profile="gspmd", processes=1, device_type="CPU"):
     """Writes for a backend without importing it."""
     description = reference_runner(profile).description
-    description = description._replace(
-        environment=msgspec.structs.replace(description.environment, **changes),
-        processes=dict.fromkeys(description.processes, processes),
-    )
-    return ScriptWriter(choice_of(name), description)
+    description = description._replace(processes=dict.fromkeys(description.processes, processes))
+    return ScriptWriter(choice_of(name)._replace(device_type=device_type), description)
 
 
 def supposed_failure(check, inputs, devices, profile="gspmd"):

@@ -49,12 +49,14 @@ def test_scripts_define_every_name_and_import_only_the_backend(failures, tmp_pat
     writers = {
         "xla": (writer_for("xla"), "gspmd", {"torch_xla"}),
         "xla-patched": (writer_for("xla-patched"), "gspmd", {"torch_xla", "packaging"}),
+        "xla-tpu": (writer_for("xla", device_type="TPU"), "gspmd", {"torch_xla", "requests"}),
         "dtensor": (writer_for("dtensor", "dtensor", DEVICES), "dtensor", set()),
     }
     for backend, (writer, wanted, packages) in writers.items():
         one_per_program = {}
         for number, (profile, check, found) in enumerate(failures):
-            if profile == wanted:
+            # The variants of a program differ only in the suites' code, whatever the adapter.
+            if profile == wanted and ("-" not in backend or check.program not in one_per_program):
                 script = one_per_program[check.program] = writer.write(check, found, RAISED)
                 (tmp_path / f"{backend}-{number}.py").write_text(script, "utf-8")
         for script in one_per_program.values():
