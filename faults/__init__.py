@@ -1,0 +1,1 @@
+"""Deliberately broken backends, which prove that the suites can fail."""

@@ -1,0 +1,50 @@
+"""Runs the suites, at standard depth, against each fault."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from spmd_conformance.catalog import all_checks
+from spmd_conformance.deviations.selection import select
+from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.workers.client import Server
+
+_TIMEOUT = 60
+_START_TIMEOUT = 300
+
+
+def hunt(faults, device_counts, seed=0, every_requirement=False):
+    """Yields each fault and device count, with the first catching result of each requirement.
+
+    Known deviations are in force, so a fault that hides behind one counts as missed.
+    """
+    for base in dict.fromkeys(fault.base for fault in faults):
+        target = f"faults.backends:{base.title().replace('-', '')}"
+        with tempfile.TemporaryDirectory() as folder:
+            current = Path(folder, "fault")
+            choice = BackendChoice(target, target, options=(("fault_file", str(current)),))
+            with closing(Server.launch(choice.load, _START_TIMEOUT)) as server:
+                for fault in (fault for fault in faults if fault.base == base):
+                    current.write_text(fault.name)
+                    for devices in device_counts:
+                        with closing(WorkerRunner(choice, server, _TIMEOUT)) as runner:
+                            known, _ = select((), True, runner.description.environment)
+                            examiner = Examiner(choice, runner, known, seed=seed, shrink_seconds=0)
+                            caught = _catches(examiner, fault, devices, every_requirement)
+                        yield fault, devices, caught
+
+
+def _catches(examiner, fault, devices, every_requirement):
+    caught = {}
+    for check in all_checks().values():
+        name = check.requirement.id
+        wanted = name not in caught and (every_requirement or name == fault.requirement)
+        if wanted and check.applies(examiner.environment.profile, devices):
+            result = examiner.examine(check, devices)
+            if examiner.stopped:
+                raise RuntimeError(f"{fault.name}: {examiner.stopped}")
+            if result.status == "fail" and (result.failure.kind == "raises") == fault.raises:
+                caught[name] = result
+    return caught

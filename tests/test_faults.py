@@ -1,0 +1,40 @@
+import importlib.util
+
+import pytest
+
+from faults.catalog import all_faults
+from faults.detection import hunt
+from spmd_conformance.spec.requirements import REQUIREMENTS
+
+# One from each area, half of them in real torch_xla. `python -m faults` runs them all.
+SAMPLE = [
+    "reference:last-replica-never-written",
+    "reference:second-backward-overwrites",
+    "reference:subgroups-taken-for-blocks",
+    "reference:update-of-a-slice-is-lost",
+    "reference:padding-wins-a-maximum",
+    "xla:sharding-cache-ignores-device-order",
+    "xla:clone-drops-partial-sharding",
+    "xla:scalars-gathered-in-reverse",
+    "xla:stacked-outputs-replicated",
+    "xla:load-fills-first-replicas-only",
+]
+
+
+def test_every_must_has_a_fault():
+    musts = {name for name, requirement in REQUIREMENTS.items() if requirement.level == "MUST"}
+    assert musts - {fault.requirement for fault in all_faults().values()} == set()
+
+
+def test_half_of_the_faults_are_in_torch_xla():
+    in_xla = [fault for fault in all_faults().values() if fault.base.startswith("xla")]
+    assert 2 * len(in_xla) >= len(all_faults()) >= 60
+
+
+@pytest.mark.parametrize("base", ["reference", "xla"])
+def test_the_sample_is_caught(base):
+    if base == "xla" and not importlib.util.find_spec("torch_xla"):
+        pytest.skip("torch_xla is not installed")
+    faults = [all_faults()[name] for name in SAMPLE if name.startswith(base)]
+    caught = {fault.name: list(found) for fault, _, found in hunt(faults, [4])}
+    assert caught == {fault.name: [fault.requirement] for fault in faults}
