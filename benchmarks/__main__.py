@@ -1,0 +1,196 @@
+"""Prints the figures of docs/performance.md: python -m benchmarks [PART...]."""
+
+import argparse
+import json
+import pickle
+import statistics
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+from hypothesis.database import InMemoryExampleDatabase
+
+from benchmarks.measure import best_of, python, suites
+from spmd_conformance import reference
+from spmd_conformance.backends.registry import BUILT_IN
+from spmd_conformance.cases.types import MeshCase, TensorCase
+from spmd_conformance.catalog import all_checks
+from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.jobs import Job
+from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.engine.search import Search
+from spmd_conformance.spec.depth import case_count
+from spmd_conformance.workers.client import Server
+
+PLACING = "test_layout.py::test_each_device_holds_its_tile"
+COMMAND = ("-m", "spmd_conformance")
+
+
+def show(what, figure, target=""):
+    print(f"{what:<52} {figure}" + (f"   [target: {target}]" if target else ""), flush=True)
+
+
+@cache
+def import_seconds():
+    seconds = statistics.median(python("-c", "import torch, torch_xla")[0] for _ in range(3))
+    show("I, the time of `import torch, torch_xla`", f"{seconds:.2f} s")
+    return seconds
+
+
+def in_imports(run):
+    return f"{run} = {run.seconds / import_seconds():.2f} I"
+
+
+def runs():
+    import_seconds()
+    whole = suites("-n", "2")
+    show("pytest -n 2", in_imports(whole), "5,000 cases within 13 I")
+    show("  fewest cases in an area", min(whole.report["summary"]["cases_by_area"].values()), "200")
+    show("  largest process", f"{whole.peak_bytes / 2**30:.2f} GiB", "1.5 GB")
+    for extra in ((), ("-n", "2")):
+        quick = suites("--spmd-depth=quick", "--spmd-devices=4", *extra)
+        show(f"quick depth, 4 devices {' '.join(extra)}", in_imports(quick), "3 I")
+    one = suites("suites/test_copy.py::test_clone_keeps_sharding[cpu4]")
+    show("one test", in_imports(one), "1.5 I")
+
+
+def jobs_of(check, devices):
+    jobs = []
+    search = Search(check, devices, "gspmd", InMemoryExampleDatabase())
+    count = case_count(check.weight, "standard", devices)
+    search.sweep(lambda case: jobs.append(Job(check.program, case, check.mode, devices)), count, 0)
+    return jobs
+
+
+def bare(jobs):
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(pickle.dumps(jobs))
+        seconds, output = python("-m", "benchmarks.bare", file.name)
+    return seconds, json.loads(output)
+
+
+def per_case():
+    """Ours and the two baselines, on the same cases on 4 devices."""
+    ours = suites("--spmd-devices=4")
+    results = {result["test"]: result for result in ours.report["results"]}
+    checks = [check for name, check in all_checks().items() if name in results]
+    jobs = [(check, job) for check in checks for job in jobs_of(check, 4)]
+    total, each = bare([job for _, job in jobs])
+    sample = checks[:: len(checks) // 5]
+    alone = statistics.mean(bare(jobs_of(check, 4))[0] for check in sample)
+    show("pytest, 4 devices", ours)
+    show("  bare loop", f"{total:.1f} s")
+    show("  a fresh process per test", f"{alone * len(checks):.0f} s, from {len(sample)} tests")
+    counts, bare_seconds, our_seconds = Counter(), Counter(), Counter()
+    for (check, _), seconds in zip(jobs, each, strict=True):
+        counts[check.requirement.area] += 1
+        bare_seconds[check.requirement.area] += seconds
+    for result in results.values():
+        our_seconds[result["area"]] += result["seconds"]
+    for area, count in counts.items():
+        with_us, without = (1000 * spent[area] / count for spent in (our_seconds, bare_seconds))
+        figure = f"{with_us:6.1f} ms a case, bare {without:6.1f} ms: "
+        figure += f"{with_us / without:.2f} times, {with_us - without:+.1f} ms"
+        show(f"  {area}", figure, "+3 ms" if area == "layout" else "1.25 times")
+
+
+@contextmanager
+def xla_examiner():
+    choice = BackendChoice("xla", BUILT_IN["xla"])
+    with (
+        closing(Server.launch(choice.load, 180)) as server,
+        closing(WorkerRunner(choice, server, 60)) as runner,
+    ):
+        yield Examiner(choice, runner)
+
+
+def time_placing(examiner, shape, devices):
+    mesh = MeshCase((devices,), ("x",), tuple(range(devices)))
+    started = time.perf_counter()
+    verdict = examiner.judge(all_checks()[PLACING], devices)(
+        {"x": TensorCase(shape, "float32", mesh, ("x", None))}
+    )
+    assert not verdict.unexplained, verdict.unexplained
+    return time.perf_counter() - started
+
+
+def workers():
+    with xla_examiner() as examiner:
+        for devices in (2, 4, 64, 256):
+            seconds = time_placing(examiner, (devices, 1), devices)
+            show(f"a new worker and its first case, {devices} devices", f"{seconds:.2f} s", "0.3 s")
+        for rows in (10_000, 100_000):
+            show(f"a {rows:,} x 88 tensor", f"{time_placing(examiner, (rows, 88), 4):.2f} s")
+
+
+def commands():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        python(*COMMAND, "certify", "--out", folder, "--spmd-backend", "reference", "-n", "2")
+        certificate = folder / "certificate.json"
+        for words in (["--help"], ["verify", certificate], ["diff", certificate, certificate]):
+            show(words[0], f"{best_of(5, *COMMAND, *words):.2f} s", "0.5 s")
+        report = json.loads(certificate.read_text())["report"]
+        for times in (1, 10):
+            results = [
+                {**result, "devices": result["devices"] + 8 * copy}
+                for copy in range(times)
+                for result in report["results"]
+            ]
+            counts = sorted({result["devices"] for result in results})
+            path = folder / "report.json"
+            path.write_text(json.dumps({**report, "results": results, "device_counts": counts}))
+            diff = best_of(3, *COMMAND, "diff", path, path)
+            page = best_of(3, *COMMAND, "report", path, "--out", folder / "page.html")
+            show(f"a report of {len(results):,} results", f"diff {diff:.2f} s, page {page:.2f} s")
+        (folder / "test_other.py").write_text("def test_other():\n    assert True\n")
+        with_us, without = (
+            best_of(15, "-m", "pytest", "test_other.py", *off, cwd=folder)
+            for off in ((), ("-p", "no:spmd_conformance"))
+        )
+        show("an unrelated project's pytest", f"{1000 * (with_us - without):+.0f} ms", "30 ms")
+
+
+def backends():
+    show("reference, -n 2", suites("--spmd-backend=reference", "-n", "2"))
+    show("dtensor", suites("--spmd-backend=dtensor"))
+
+
+def sizes():
+    for devices in (64, 256):
+        run = suites("--spmd-depth=quick", f"--spmd-devices={devices}", "-m", "layout or copy")
+        show(
+            f"quick layout and copy, {devices} devices", f"{run}, {run.peak_bytes / 2**30:.2f} GiB"
+        )
+    for side in (32, 64):
+        started = time.perf_counter()
+        mesh = reference.Mesh(range(side * side), (side, side))
+        tensor = reference.shard(torch.ones(2 * side, 2 * side), mesh, (0, 1))
+        (tensor * 2).clone().shards()
+        show(f"the reference on {mesh.size:,} devices", f"{time.perf_counter() - started:.2f} s")
+
+
+def memory():
+    for depth in ("standard", "deep"):
+        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "--spmd-devices=4")
+        show(f"{depth} depth, 4 devices", f"{run}, {run.peak_bytes / 2**30:.2f} GiB", "flat")
+
+
+PARTS = {
+    part.__name__: part for part in (runs, per_case, workers, commands, backends, sizes, memory)
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument(
+    "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)"
+)
+chosen = parser.parse_args().parts or list(PARTS)
+if unknown := set(chosen) - set(PARTS):
+    parser.error(f"no such part: {', '.join(sorted(unknown))}")
+for part in chosen:
+    PARTS[part]()
