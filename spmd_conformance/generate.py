@@ -4,13 +4,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from packaging.specifiers import SpecifierSet
 
+from spmd_conformance.cases.notation import describe, parse
 from spmd_conformance.catalog import all_checks
+from spmd_conformance.deviations.model import Deviation, DeviationFile
+from spmd_conformance.deviations.selection import bundled
 from spmd_conformance.locations import PACKAGE
 from spmd_conformance.spec.manifest import MANIFEST, Entry
 from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 
 DOCS = PACKAGE.parent / "docs"
+
+_PRODUCTS = {"xla": "torch_xla", "dtensor": "DTensor"}
+_SECTIONS = (
+    "Wrong values, with no error",
+    "Other wrong results, with no error",
+    "Errors and crashes",
+)
 
 
 def manifest() -> str:
@@ -37,10 +48,42 @@ def requirements_page() -> Iterator[str]:
                 yield f"| {' | '.join(cells)} | {item.text} | {tests} |"
 
 
+def deviations_page(file: DeviationFile) -> Iterator[str]:
+    yield f"# What {_PRODUCTS[file.backend]} gets wrong\n"
+    yield f"<!-- Written from {file.backend}.toml by `python -m spmd_conformance.generate`. -->\n"
+    yield f"{len(file.deviation)} known deviations, seen on emulated CPU devices in versions"
+    yield f"{', '.join(file.seen_versions)}. The causes are model-labelled. To get a standalone"
+    yield "script for one, run its test with `--spmd-deviations none`."
+    for title in _SECTIONS:
+        entries = [entry for entry in file.deviation if _section(entry) == title]
+        if entries:
+            yield f"\n## {title}"
+        for entry in entries:
+            yield from _deviation(entry, file.seen_versions)
+
+
+def _section(entry: Deviation) -> str:
+    return _SECTIONS[0 if "values" in entry.kinds else 1 if entry.silent else 2]
+
+
+def _deviation(entry: Deviation, seen_versions: list[str]) -> Iterator[str]:
+    versions = ", ".join(SpecifierSet(entry.versions).filter(seen_versions))
+    yield f"\n### {entry.id}\n"
+    yield f"{entry.reason} ([source]({entry.link}))\n"
+    yield f"- Breaks {', '.join(entry.requirements)} in {versions}."
+    if entry.fixed_by:
+        yield f"- Fixed by our [patch](patches.md) `{entry.fixed_by}`."
+    example = entry.example
+    yield f"- Smallest input found, for `{example.test}` on {example.devices} devices:\n"
+    yield "\n".join(["```text", *describe(parse(example.inputs)), "```"])
+
+
 def generated_files() -> Iterator[tuple[Path, str]]:
     """Lazy, because deviation files are checked against the manifest."""
     yield MANIFEST, manifest()
     yield DOCS / "requirements.md", "\n".join(requirements_page()) + "\n"
+    for file in bundled():
+        yield DOCS / f"{file.backend}-deviations.md", "\n".join(deviations_page(file)) + "\n"
 
 
 if __name__ == "__main__":

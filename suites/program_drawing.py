@@ -112,6 +112,7 @@ class Program:
             self.steps.append((name, index, self.first) if name == "backward" else (name, index))
             fixed = name == "clone" and tensor.fixed
             self.live.append(Live(tensor.shape, object(), fixed=fixed, split=tensor.split))
+            self.live[-1].unsynced = frozenset(["result"])
             if name in ("clone", "to_local"):
                 self.live[-1].unsynced = tensor.unsynced | {"copy"}
                 self.live[-1].from_bare = tensor.bare or tensor.from_bare
@@ -121,6 +122,8 @@ class Program:
         if tensor.view or (name == "annotate" and not tensor.bare):
             return
         self.features.update(f"lays-out-an-unsynced-{what}" for what in tensor.unsynced)
+        if tensor.unsynced and name != "clear":
+            tensor.unsynced |= {"annotation"}
         if name == "clear":
             self.steps.append((name, index))
             tensor.fixed, tensor.bare = False, True
@@ -144,7 +147,7 @@ class Program:
         number = self.draw.pick(partners)
         self.steps.append((name, index, number))
         if name == "subtract":
-            self.live.append(Live(tensor.shape, object()))
+            self.live.append(Live(tensor.shape, object(), unsynced=frozenset(["result"])))
             return
         source, kept = self.live[number], tensor.fixed
         self.changed(tensor)

@@ -64,7 +64,8 @@ def label_difference(right: Label, seen: Label, devices: int) -> str | None:
     except ValueError as error:
         return f"cannot read the sharding {seen.text}: {error}"
     if tiles[0] != tiles[1]:
-        return f"expected {right.text}, observed {seen.text or 'no sharding'}"
+        everywhere = "it is replicated: " * (len(set(tiles[1])) == 1)
+        return f"{everywhere}expected {right.text}, observed {seen.text or 'no sharding'}"
     return None
 
 
