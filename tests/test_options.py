@@ -4,11 +4,14 @@ import importlib.util
 import os
 import re
 
+import msgspec
 import pytest
 from support import ROOT, SMALL, TESTS, run_here
 
 from spmd_conformance import hardware
 from spmd_conformance.backends import registry
+from spmd_conformance.deviations import selection
+from spmd_conformance.deviations.model import read
 
 USAGE_ERROR = pytest.ExitCode.USAGE_ERROR
 SCALARS = ["test_layout.py::test_scalar_is_replicated"]
@@ -56,11 +59,37 @@ def test_bad_value(tmp_path, arguments, cause):
     assert run.report is None
 
 
+def test_hypothesis_seed_points_to_ours(tmp_path, monkeypatch):
+    monkeypatch.setattr("hypothesis.core.global_force_seed", None)  # Restores what the run sets.
+    run = run_here(tmp_path, "--spmd-backend=reference", "--hypothesis-seed=0")
+    assert run.code == USAGE_ERROR
+    assert "use --spmd-seed" in run.output
+
+
 def test_a_misspelt_fact_in_a_users_file(tmp_path):
     (tmp_path / "mine.toml").write_text(SAMPLE.read_text().replace("x.uneven", "x.unevn"))
     run = run_here(tmp_path, "--spmd-backend=reference", "--spmd-deviations=mine.toml")
     assert run.code == USAGE_ERROR
     assert "no fact 'x.unevn'" in run.output
+
+
+@pytest.mark.parametrize(("arguments", "code"), [([], 1), (["--spmd-deviations=none"], 0)])
+def test_none_drops_the_bundled_deviations(tmp_path, monkeypatch, arguments, code):
+    """The reference has no bugs, so an entry that is in force has a stale example."""
+    file = msgspec.structs.replace(read(SAMPLE), backend="reference", seen_versions=[])
+    monkeypatch.setattr(selection, "bundled", lambda: [file])
+    options = ["--spmd-backend=reference", "--spmd-devices=1", *arguments]
+    run = run_here(tmp_path, *options, paths=SCALARS)
+    assert run.code == code
+    assert ("no-scalars does not fail as described" in run.output) == bool(code)
+
+
+def test_the_summary_says_when_a_version_is_unseen(tmp_path):
+    (tmp_path / "mine.toml").write_text(SAMPLE.read_text().replace("acme", "Reference"))
+    options = ["--spmd-backend=reference", "--spmd-devices=1", "--spmd-deviations=mine.toml"]
+    run = run_here(tmp_path, *options, paths=SCALARS)
+    assert run.code == 0
+    assert "has not been seen before, so no known deviation is assumed" in run.output
 
 
 def test_values_as_people_type_them(tmp_path):

@@ -4,13 +4,11 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-import msgspec
 import pytest
 from scripted import options_for
 from support import SMALL, run_here
 
 from spmd_conformance.backends.reference import ReferenceBackend
-from spmd_conformance.engine import examiner
 from spmd_conformance.engine.judge import Judge
 from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin import items
@@ -106,7 +104,7 @@ def test_a_tests_cases_do_not_depend_on_the_selection(tmp_path, cases_run, depth
     run_here(tmp_path, REFERENCE, f"--spmd-depth={depth}", "--spmd-devices=4", paths=SCALARS)
     [(key, alone)] = cases_run.items()
     cases_run.clear()
-    others = ["-k", "LAYOUT-13 or LAYOUT-5 or COPY-9", "--hypothesis-seed=5"]
+    others = ["-k", "LAYOUT-13 or LAYOUT-5 or COPY-9"]
     run_here(tmp_path, REFERENCE, f"--spmd-depth={depth}", "--spmd-devices=2,4", *others)
     assert len(cases_run) == 6
     assert cases_run[key] == alone
@@ -126,23 +124,13 @@ def test_deep_prints_a_new_seed_that_replays_its_cases(tmp_path, cases_run):
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
-    """A run with a pass, a known deviation and a failure, each of the last two with a script."""
+    """A run with a pass, a known deviation and a failure."""
     folder = tmp_path_factory.mktemp("mixed")
     (folder / "known.toml").write_text(KNOWN_VECTORS)
-    examine = examiner.Examiner.examine
-
-    def with_script(self, check, devices):
-        result = examine(self, check, devices)
-        if result.failure:
-            result.failure = msgspec.structs.replace(result.failure, repro=f"# {result.status}")
-        return result
-
     options = [*options_for(folder, "wrong values", when="vector"), "--spmd-deviations=known.toml"]
     options += ["--spmd-deviations=none", "--spmd-devices=4", "--spmd-depth=quick"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(examiner.Examiner, "examine", with_script)
-        selection = "LAYOUT-3 or LAYOUT-5 or short-then-empty"
-        return folder, run_here(folder, *options, "-k", selection, "--junitxml=junit.xml")
+    selection = "LAYOUT-3 or LAYOUT-5 or short-then-empty"
+    return folder, run_here(folder, *options, "-k", selection, "--junitxml=junit.xml")
 
 
 def test_results_reach_the_report_the_summary_and_junit(mixed):
@@ -166,7 +154,9 @@ def test_results_reach_the_report_the_summary_and_junit(mixed):
 def test_only_failures_write_their_script(mixed):
     folder, run = mixed
     [script] = (folder / "repro").iterdir()
-    assert script.read_text() == "# fail"
+    scripts = {r.status: r.failure.repro for r in run.report.results if r.failure}
+    assert scripts["known"]
+    assert script.read_text() == scripts["fail"]
     assert f"reproduce: python {script}" in run.output
 
 

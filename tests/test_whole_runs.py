@@ -98,7 +98,7 @@ listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 socketserver.startserver(listener)
 """
-# Stands in for a backend whose failures have scripts. They say where they were made.
+# Adds a last line to each script, which says where it was made.
 REMOTE_PLUGIN = """
 import os
 def pytest_runtest_setup(item):
@@ -107,7 +107,7 @@ def pytest_runtest_setup(item):
     def with_script(check, devices):
         result = examine(examiner, check, devices)
         if result.failure:
-            result.failure.repro = f"# seed {examiner.seed} in {os.getcwd()}"
+            result.failure.repro += f"# seed {examiner.seed} in {os.getcwd()}"
         return result
     examiner.examine = with_script
 """
@@ -152,7 +152,7 @@ def test_socket_workers_share_a_seed_and_send_everything_to_the_controller(scrat
         run = finish(process, scratch)
     assert run.code == 1, run.output
     assert statuses(run) == ["pass", "fail"]
-    assert {script.read_text() for script in (scratch / "repro").iterdir()} == {
+    assert {script.read_text().splitlines()[-1] for script in (scratch / "repro").iterdir()} == {
         f"# seed {run.report.seed} in {remote}" for remote in remotes
     }
     wait_until(lambda: not any(leftovers(remote / "tmp") for remote in remotes))

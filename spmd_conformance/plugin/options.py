@@ -107,6 +107,9 @@ def settings_from(config: pytest.Config) -> Settings:
     from spmd_conformance.deviations.model import read
 
     option = config.option
+    if getattr(option, "hypothesis_seed", None) is not None:
+        # It would not change the cases, and it turns off the database that shrinking starts from.
+        raise InputError("--hypothesis-seed does not choose the cases here: use --spmd-seed")
     notes = []
     name = option.spmd_backend
     if name is None:
