@@ -46,7 +46,13 @@ def draw_program(draw, theme):
     names = [name for name in THEMES[theme] if draw.gspmd or name not in GSPMD_ONLY]
     # Asking before each step lets Hypothesis delete any one of them.
     while len(program.steps) < 20 and draw.integer(0, 11):
-        program.add(draw.pick(names))
+        # Stale caches and shared state show when a step recurs, or when steps meet on one tensor.
+        if program.choices and draw.one_in(4):
+            program.add(*draw.pick(program.choices))
+        elif program.choices and draw.one_in(2):
+            program.add(draw.pick(names), program.choices[-1][1])
+        else:
+            program.add(draw.pick(names), draw.integer(0, len(program.live) - 1))
     return {
         "steps": program.steps,
         "fixed": tuple(tensor.fixed for tensor in program.live),
@@ -57,7 +63,7 @@ def draw_program(draw, theme):
 class Program:
     def __init__(self, draw, first):
         self.draw, self.first = draw, first
-        self.steps, self.live = [], []
+        self.steps, self.live, self.choices = [], [], []
         self.features = set()  # Interactions between steps, for known deviations to select by.
         self.placed(("place", first), first)
 
@@ -78,12 +84,12 @@ class Program:
                 if other is not tensor:
                     self.features.add("updates-through-a-view")
 
-    def add(self, name):
-        """Adds a step of this kind, if the live tensors allow one."""
+    def add(self, name, index):
+        """Adds a step of this kind on this tensor, if the live tensors allow one."""
         draw = self.draw
         if len(self.live) >= MAX_LIVE and name not in ADDS_NO_TENSOR:
             return
-        index = draw.integer(0, len(self.live) - 1)
+        self.choices.append((name, index))
         tensor = self.live[index]
         if name in ("sync", "save_and_load"):
             for other in self.live:
@@ -142,7 +148,7 @@ class Program:
             if other.shape == tensor.shape and other.memory is not tensor.memory
         ]
         if not partners:
-            self.add("place")
+            self.add("place", index)
             return
         number = self.draw.pick(partners)
         self.steps.append((name, index, number))

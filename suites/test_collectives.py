@@ -43,7 +43,7 @@ def numbered(tensors):
 def equal_groups(draw):
     size, order = draw.divisor(), list(range(draw.devices))
     count = draw.devices // size
-    arrangement = draw.pick(["blocks", "strided", "shuffled"])
+    arrangement = draw.pick(["blocks", "strided", "strided", "shuffled"])
     if arrangement == "shuffled":
         random.Random(size).shuffle(order)
     if arrangement == "strided":
@@ -56,10 +56,10 @@ def inputs(draw, form=None, *, dtypes=MOVABLE, fills=EXACT, subgroups=None):
         "scalar": (),
         "one": (1,),
         "vector": (draw.integer(2, 5),),
-        "matrix": (draw.integer(1, 3), draw.integer(2, 3)),
-    }[form or draw.pick(SHAPES)]
+        "matrix": (draw.integer(2, 3), draw.integer(2, 3)),
+    }[form or draw.pick([*SHAPES, "matrix", "matrix"])]
     x = TensorCase(shape, draw.pick(dtypes), fill=draw.pick(fills), salt=draw.salt())
-    subgroups = draw.one_in(2) if subgroups is None else subgroups
+    subgroups = draw.integer(0, 2) > 0 if subgroups is None else subgroups
     groups = equal_groups(draw) if subgroups else None
     return {"x": x, "groups": groups, "whole_world": groups is None or len(groups) == 1}
 

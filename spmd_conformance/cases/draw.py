@@ -140,8 +140,9 @@ class Draw:
         return drawn._replace(salt=other.salt + 1 + drawn.salt)
 
     def divisor(self) -> int:
-        """A number that divides the device count, the count itself first."""
-        return self.pick([size for size in range(self.devices, 0, -1) if self.devices % size == 0])
+        """A number that divides the device count: mostly neither 1 nor the count itself."""
+        proper = [size for size in range(2, self.devices) if self.devices % size == 0]
+        return self.pick([self.devices, *proper * 4, 1])
 
 
 def unannotated(case: TensorCase) -> TensorCase:
