@@ -39,6 +39,7 @@ def examples(backend):
             verdict = examiner.judge(check, deviation.example.devices)(
                 parse(deviation.example.inputs)
             )
+            assert deviation.id in verdict.known, "its example does not fail as described"
             found.append((deviation, (check, Diagnosis(verdict), verdict.known[deviation.id])))
     return runner.description, found
 
