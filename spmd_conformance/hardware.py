@@ -1,29 +1,145 @@
-"""Finds accelerators without importing a backend, and without the network."""
+"""Finds accelerators and their users, without importing a backend and without the network."""
 
 import contextlib
+import errno
+import math
+import os
+import re
+import socket
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+import psutil
 
 from spmd_conformance.errors import InputError
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+DEVICE_FILES = Path("/dev")
 
 # As torch_xla 2.9.0 lists them in _internal/tpu.py.
 _GOOGLE_VENDOR = "0x1ae0"
 _TPU_DEVICES = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+# The number in these types' names counts chips. In the others it counts cores, two to a chip.
+_COUNTED_IN_CHIPS = ("v5e", "v5litepod", "v6e")
+
+_claims: dict[str, socket.socket] = {}
 
 
 def count_tpu_chips() -> int:
-    chips = 0
-    for vendor in PCI_DEVICES.glob("*/vendor"):
-        with contextlib.suppress(OSError):
-            chips += (
-                vendor.read_text().strip() == _GOOGLE_VENDOR
-                and vendor.with_name("device").read_text().strip() in _TPU_DEVICES
-            )
-    return chips
+    return len(_tpu_chips())
 
 
 def check_present(device_type: str) -> None:
     """Refuses before any backend is imported."""
-    if device_type == "TPU" and not count_tpu_chips():
+    if device_type != "TPU":
+        return
+    if not count_tpu_chips():
         raise InputError("no TPU found: this machine has no TPU chip on its PCI bus")
+    check_single_host(os.environ)
+    check_tpu_free()
+
+
+def check_single_host(settings: Mapping[str, str]) -> None:
+    """libtpu would wait for the slice's other hosts. `settings` are named as its variables are."""
+    for name, claimed in _signs_of_peers(settings):
+        unset = f", or unset {name} if it is left over" * (name in os.environ)
+        raise InputError(
+            f"multi-host TPU slices are not supported: {name} is {settings[name].strip()!r}, "
+            f"which means {claimed}. Use a slice of one host{unset}."
+        )
+
+
+def check_tpu_free() -> None:
+    """Only root sees the processes of other users."""
+    groups = [(chip / "iommu_group").resolve().name for chip in _tpu_chips()]
+    # Chips up to v4 have a driver of their own, and later ones are reached through VFIO.
+    files = [*DEVICE_FILES.glob("accel[0-9]*"), *(DEVICE_FILES / "vfio" / name for name in groups)]
+    for process in psutil.process_iter(["name"]):
+        for path in _open_paths(process.pid) & set(files):
+            raise InputError(
+                f"the TPU chips are in use: process {process.pid} ({process.info['name']}) has "
+                f"{path} open. Wait for it, or end it."
+            )
+
+
+def claim(device_type: str) -> None:
+    """Keeps other runs off these devices until this process and its forks end. Linux only."""
+    if device_type in _claims:
+        return
+    # A name in the abstract namespace is seen by every user, and cannot outlive its holders.
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0{_claim_name(device_type)}")
+    except OSError as error:
+        lock.close()
+        if error.errno != errno.EADDRINUSE:
+            raise
+        raise _claimed(device_type) from None
+    _claims[device_type] = lock
+
+
+def check_unclaimed(device_type: str) -> None:
+    if _claimants(device_type):
+        raise _claimed(device_type)
+
+
+def _claim_name(device_type: str) -> str:
+    return f"spmd-conformance-{device_type[:80]}"
+
+
+def _claimants(device_type: str) -> list[int]:
+    """0 stands for another user's process."""
+    name = f"@{_claim_name(device_type)}"
+    return sorted(s.pid or 0 for s in psutil.net_connections("unix") if str(s.laddr) == name)
+
+
+def _claimed(device_type: str) -> InputError:
+    who = "".join(f" (process {pid})" for pid in _claimants(device_type)[:1] if pid)
+    return InputError(
+        f"the {device_type} chips are in use by another conformance run{who}. "
+        "Wait for it, or end it."
+    )
+
+
+def _tpu_chips() -> list[Path]:
+    chips = []
+    for vendor in PCI_DEVICES.glob("*/vendor"):
+        with contextlib.suppress(OSError):
+            if (
+                vendor.read_text().strip() == _GOOGLE_VENDOR
+                and vendor.with_name("device").read_text().strip() in _TPU_DEVICES
+            ):
+                chips.append(vendor.parent)
+    return chips
+
+
+def _open_paths(pid: int) -> set[Path]:
+    """psutil lists regular files only."""
+    paths = set()
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                paths.add(link.readlink())
+    return paths
+
+
+def _signs_of_peers(settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each setting that speaks of others, with what it says."""
+    for name, noun in [
+        ("TPU_WORKER_HOSTNAMES", "hosts"),
+        ("TPU_PROCESS_ADDRESSES", "cooperating processes"),
+    ]:
+        if (count := len(settings.get(name, "").replace(",", " ").split())) > 1:
+            yield name, f"{count} {noun}"
+    for name, noun in [
+        ("TPU_HOST_BOUNDS", "hosts"),
+        ("TPU_PROCESS_BOUNDS", "cooperating processes"),
+        ("MEGASCALE_NUM_SLICES", "slices"),
+    ]:
+        if (count := math.prod(map(int, re.findall("[0-9]{1,9}", settings.get(name, ""))))) > 1:
+            yield name, f"{count} {noun}"
+    kind = settings.get("TPU_ACCELERATOR_TYPE", "").strip().lower()
+    if match := re.fullmatch(r"(\w+)-([0-9]{1,9})", kind):
+        chips = int(match[2]) // (1 if match[1] in _COUNTED_IN_CHIPS else 2)
+        if chips > count_tpu_chips():
+            yield "TPU_ACCELERATOR_TYPE", f"{chips} chips, and this host has {count_tpu_chips()}"

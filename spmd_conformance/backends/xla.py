@@ -39,16 +39,22 @@ class XlaBackend(Backend):
     profile = GSPMD
     packages = ("torch_xla", "torch", "jax", "flax", "libtpu")
     family = "xla"
+    pjrt_device: str | None = None
+    """The value of PJRT_DEVICE, if that is not the device type."""
 
     def __init__(self, device_type: str, options: Mapping[str, str]) -> None:
         super().__init__(device_type, options)
         # torch_xla reads these as it is imported, and guesses a device if none is named.
-        os.environ["PJRT_DEVICE"] = device_type
+        os.environ["PJRT_DEVICE"] = self.pjrt_device or device_type
         os.environ.pop("XLA_USE_SPMD", None)
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-        if device_type == "CPU":
+        if self.device_type == "CPU":
             os.environ["JAX_PLATFORMS"] = "cpu"
             os.environ["XLA_FLAGS"] = f"{_EMULATION_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+        else:
+            from spmd_conformance.backends.xla_hardware import Chips
+
+            self._chips = Chips(device_type)
         import torch_xla.core.xla_model
         import torch_xla.distributed.spmd
         import torch_xla.experimental.distributed_checkpoint
@@ -59,6 +65,10 @@ class XlaBackend(Backend):
         self.checkpoint = torch_xla.experimental.distributed_checkpoint
         self._meshes: dict[MeshCase, Any] = {}
         self._execution_failed = False
+        if self.device_type != "CPU":
+            self._chips.configure(torch_xla)
+            if self.precision == "float64":  # Neuron narrows it, and TPUs build it from float32.
+                self.precision = "float32"
 
     def preload(self) -> None:
         # From 2.9 on, the first `mark_sharding` of each process would import this, for a second.
@@ -67,17 +77,27 @@ class XlaBackend(Backend):
                 importlib.import_module("torchax.interop")
 
     def start(self, setup: Setup) -> Devices:
-        emulated = self.device_type == "CPU"
-        if emulated:
-            os.environ["CPU_NUM_DEVICES"] = str(setup.devices)
+        if self.device_type != "CPU":
+            return self._start_hardware(setup)
+        os.environ["CPU_NUM_DEVICES"] = str(setup.devices)
         if setup.mode == "ranks":
             from spmd_conformance.backends.xla_threads import RankThreads
 
-            self._ranks = RankThreads(setup.devices or 1)
+            self._ranks: Any = RankThreads(setup.devices or 1)
         else:
             self.xla.runtime.use_spmd()  # After any use of the device, this ends in SIGSEGV.
-        names = tuple(self.xla._XLAC._xla_get_all_runtime_devices())
-        return Devices(names[0].partition(":")[0], names, emulated, os.environ["XLA_FLAGS"])
+        return _devices(self.xla._XLAC._xla_get_all_runtime_devices(), emulated=True)
+
+    def _start_hardware(self, setup: Setup) -> Devices:
+        self._chips.take(self.xla)
+        if setup.mode == "ranks":
+            from spmd_conformance.backends.xla_launch import launch_ranks
+
+            self._ranks = launch_ranks(setup.devices or 1, setup.folder)
+            return _devices(self._ranks.devices, emulated=False)
+        self.xla.runtime.use_spmd()
+        self._chips.check_all_local(self.xla)
+        return _devices(self.xla._XLAC._xla_get_all_runtime_devices(), emulated=False)
 
     def reset(self) -> None:
         if self._execution_failed:
@@ -86,6 +106,8 @@ class XlaBackend(Backend):
             # A sync runs every live tensor's graph, so one case's leftovers would join the next.
             self.xla._XLAC._clear_pending_irs(str(self.xla.device()))
             self.xla.core.xla_model.wait_device_ops()
+        elif self.device_type != "CPU" and self._ranks.ended:
+            raise RuntimeError("a rank failed, and that ended its group")
 
     def _mesh(self, case: MeshCase) -> Any:
         if case not in self._meshes:
@@ -216,7 +238,12 @@ class PatchedXlaBackend(XlaBackend):
         self.patches = apply()
 
 
+def _devices(names: Sequence[str], emulated: bool) -> Devices:
+    return Devices(names[0].partition(":")[0], tuple(names), emulated, os.environ["XLA_FLAGS"])
+
+
 def _shards(shards: Sequence[Any], shape: Sequence[int]) -> list[Shard]:
+    """The number in a device's name is its global ordinal, which is what meshes hold."""
     return [
         shard_of(
             int(shard.shard_device.rpartition(":")[2]),

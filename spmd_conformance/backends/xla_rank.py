@@ -2,13 +2,21 @@
 
 from typing import Any
 
+import torch
 import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.xla_backend
 from torch import Tensor
+from torch.testing._internal.distributed import multi_threaded_pg
 
 from spmd_conformance.backends.protocol import Groups, Rank
+
+
+def give_threads_their_own_groups() -> None:
+    """For several ranks in one process. torch_xla's `pjrt_backend` does so on TPU v2 and v3."""
+    multi_threaded_pg._install_threaded_pg()
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)
 
 
 class XlaRank(Rank):

@@ -12,16 +12,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
 from torch import Tensor
-from torch.testing._internal.distributed import multi_threaded_pg
 from torch_xla import _XLAC
 
 from spmd_conformance.backends.protocol import RankFunction, Unsupported
-from spmd_conformance.backends.xla_rank import XlaRank
+from spmd_conformance.backends.xla_rank import XlaRank, give_threads_their_own_groups
 
 T = TypeVar("T")
 
@@ -103,9 +101,7 @@ class RankThreads:
         _XLAC._set_xla_handle_special_scalars(False)
         devices = xm.get_xla_supported_devices()
         xm.set_replication(torch_xla.device(), devices)
-        # torch_xla does the same on TPUs that have two devices per process.
-        multi_threaded_pg._install_threaded_pg()
-        torch._C._distributed_c10d._set_thread_isolation_mode(True)
+        give_threads_their_own_groups()
         self._lockstep = Lockstep(size)
         self._threads = [ThreadPoolExecutor(1) for _ in devices]
         store = dist.HashStore()

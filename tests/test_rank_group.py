@@ -1,0 +1,101 @@
+"""Ranks in several processes: what becomes of a case when one of them fails."""
+
+import contextlib
+import sys
+
+import fake_launch
+import pytest
+from support import serving, wait_until
+
+from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.description import BackendUnavailable
+from spmd_conformance.engine.jobs import Job, Refused
+from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.workers.endings import has_ended
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="hardware runs need Linux")
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    flaw = tmp_path_factory.mktemp("launch") / "flaw"
+    choice = BackendChoice("fake", "fake_launch:Launched", "FAKE", (("flaw", str(flaw)),))
+    with serving(choice) as server:
+        yield choice, server, flaw
+
+
+@pytest.fixture
+def start(served):
+    choice, server, flaw_file = served
+    with contextlib.ExitStack() as runners:
+
+        def runner(flaw="", timeout=60):
+            flaw_file.write_text(flaw)
+            return runners.enter_context(contextlib.closing(WorkerRunner(choice, server, timeout)))
+
+        yield runner
+
+
+def by_rank(runner, name):
+    seen = runner.run(Job(fake_launch.identify, {}, "ranks", 4)).observations
+    return [seen[f"{name} on rank {rank}"].reading.shards[0].data.item() for rank in range(4)]
+
+
+def fail(runner, how):
+    """The outcome, once it is sure that the group was ended and replaced."""
+    before = by_rank(runner, "pid")
+    outcome = runner.run(Job(fake_launch.fail_on_rank_2, {"how": how}, "ranks", 4))
+    wait_until(lambda: all(map(has_ended, before)))
+    assert by_rank(runner, "rank") == [0, 1, 2, 3]
+    return outcome
+
+
+def test_ranks_answer_for_themselves_and_outlive_a_case(start):
+    runner = start()
+    pids = by_rank(runner, "pid")
+    assert pids[0] == pids[1] != pids[2] == pids[3]
+    assert by_rank(runner, "rank") == [0, 1, 2, 3]
+    assert by_rank(runner, "pid") == pids
+
+
+def test_an_exception_keeps_its_name_and_says_where_it_was_raised(start):
+    outcome = fail(start(), "raises")
+    assert outcome[:2] == ("raises", "Unpicklable: bad shape")
+    assert "on rank 2" in outcome.detail
+    assert "in fail_on_rank_2" in outcome.detail
+
+
+def test_unsupported_stays_unsupported(start):
+    assert fail(start(), "refuses") == Refused("not on this chip")
+
+
+@pytest.mark.parametrize(
+    ("how", "ending"),
+    [("SIGABRT", "by SIGABRT"), ("SIGKILL", "by SIGKILL"), ("exits", "with status 3")],
+)
+def test_a_dead_rank_is_a_crash_with_its_cause(start, how, ending):
+    outcome = fail(start(), how)
+    assert outcome.kind == "crash"
+    assert outcome.summary.endswith(ending)
+    assert "the process of rank 2 and rank 3 ended" in outcome.detail
+
+
+def test_a_stuck_rank_is_a_timeout_that_names_it(start):
+    outcome = fail(start(timeout=4), "hangs")
+    assert outcome.kind == "timeout"
+    assert "rank 2 is still in wait" in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ("raises", "OSError: chip 1 is broken"),
+        ("dies", "chip 1 is on fire\nthe process of a rank ended"),
+        ("twins", r"came up as rank [01] of 4, after ranks \[[01]"),
+        ("small", "one group of 4 ranks, but a process came up as rank . of 2"),
+        ("nothing", "the launch returned before every rank had started"),
+    ],
+)
+def test_a_failed_start_gives_its_cause_without_waiting_for_the_others(start, flaw, cause):
+    with pytest.raises(BackendUnavailable, match=cause):
+        by_rank(start(flaw), "rank")
