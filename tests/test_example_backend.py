@@ -1,0 +1,80 @@
+"""The example package, installed and run as a vendor would."""
+
+import inspect
+import re
+import shutil
+
+import pytest
+from support import ROOT, python, run_here
+
+from spmd_conformance import api
+from spmd_conformance.backends import protocol
+from spmd_conformance.cases.types import MeshCase
+from spmd_conformance.compare.hlo import spelled_out
+from spmd_conformance.reports.verdict import verdict_of
+
+EXAMPLE = ROOT / "examples" / "tiles-backend"
+QUICK = ("--spmd-depth=quick", "--spmd-devices=4")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    source = shutil.copytree(EXAMPLE, folder / "source")
+    options = ["--no-deps", "--no-build-isolation", "--offline", "--no-cache"]
+    installed = python("-m", "uv", "pip", "install", *options, "--target", folder / "site", source)
+    assert installed.returncode == 0, installed.stderr
+    return folder / "site"
+
+
+@pytest.fixture(autouse=True)
+def installed(site, monkeypatch):
+    monkeypatch.syspath_prepend(site)
+
+
+def test_by_name_it_conforms_in_its_one_area_and_in_no_other(tmp_path):
+    run = run_here(tmp_path, "--spmd-backend= Tiles", *QUICK)
+    assert run.code == 0, run.output
+    assert (run.report.environment.backend, run.report.environment.version) == ("tiles", "1.0.0")
+    statuses = {}
+    for result in run.report.results:
+        statuses.setdefault(result.area, set()).add(result.status)
+    assert statuses.pop("layout") == {"pass"}
+    assert statuses.pop("copy") == {"pass", "unsupported"}
+    assert all(found == {"unsupported"} for found in statuses.values()), statuses
+    assert "on_every_rank is not implemented" in run.output
+    verdict = verdict_of(run.report)
+    assert verdict.overall == "not conformant"
+    assert [area for area, found in verdict.areas.items() if found == "conformant"] == ["layout"]
+
+
+def test_by_module_and_class(tmp_path):
+    target = "spmd_tiles.adapter:TilesBackend"
+    run = run_here(tmp_path, f"--spmd-backend={target}", *QUICK, "-k", "LAYOUT-3 or SCAN-5")
+    assert run.report.environment.backend == target
+    found = {result.requirement: result.status for result in run.report.results}
+    assert found == {"LAYOUT-3": "pass", "SCAN-5": "unsupported"}
+
+
+def test_it_prints_the_iota_form():
+    import spmd_tiles
+
+    spmd_tiles.use_devices(4)
+    label = str(spmd_tiles.Grid((0, 1, 2, 3), (2, 2)).layout([1, None]))
+    assert label == "{devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}"
+    assert spelled_out(label, 2, 4) == "{devices=[2,1,2]0,2,1,3 last_tile_dim_replicate}"
+
+
+def test_it_imports_nothing_of_ours_but_the_api():
+    sources = "".join(path.read_text() for path in EXAMPLE.rglob("*.py"))
+    assert set(re.findall(r"spmd_conformance[.\w]*", sources)) == {"spmd_conformance.api"}
+
+
+def test_the_guide_covers_the_whole_protocol():
+    guide = (ROOT / "docs" / "backends.md").read_text()
+    members = [name for kind in (api.Backend, api.Rank) for name in vars(kind) if name[0] != "_"]
+    assert [n for n in (*members, *api.__all__) if not re.search(rf"`(\w+\.)?{n}\b", guide)] == []
+    classes = {kind for _, kind in inspect.getmembers(protocol, inspect.isclass)}
+    ours = {kind for kind in classes if kind.__module__.startswith("spmd_conformance")}
+    assert MeshCase in ours
+    assert ours <= set(filter(inspect.isclass, vars(api).values()))
