@@ -6,10 +6,8 @@ import math
 import os
 import re
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-
-import psutil
 
 from spmd_conformance.errors import InputError
 
@@ -50,16 +48,13 @@ def check_single_host(settings: Mapping[str, str]) -> None:
 
 
 def check_tpu_free() -> None:
-    """Only root sees the processes of other users."""
     groups = [(chip / "iommu_group").resolve().name for chip in _tpu_chips()]
     # Chips up to v4 have a driver of their own, and later ones are reached through VFIO.
     files = [*DEVICE_FILES.glob("accel[0-9]*"), *(DEVICE_FILES / "vfio" / name for name in groups)]
-    for process in psutil.process_iter(["name"]):
-        for path in _open_paths(process.pid) & set(files):
-            raise InputError(
-                f"the TPU chips are in use: process {process.pid} ({process.info['name']}) has "
-                f"{path} open. Wait for it, or end it."
-            )
+    for process, path in _holders(set(map(str, files))):
+        raise InputError(
+            f"the TPU chips are in use: {process} has {path} open. Wait for it, or end it."
+        )
 
 
 def claim(device_type: str) -> None:
@@ -79,7 +74,7 @@ def claim(device_type: str) -> None:
 
 
 def check_unclaimed(device_type: str) -> None:
-    if _claimants(device_type):
+    if _claim_sockets(device_type):
         raise _claimed(device_type)
 
 
@@ -87,14 +82,13 @@ def _claim_name(device_type: str) -> str:
     return f"spmd-conformance-{device_type[:80]}"
 
 
-def _claimants(device_type: str) -> list[int]:
-    """0 stands for another user's process."""
-    name = f"@{_claim_name(device_type)}"
-    return sorted(s.pid or 0 for s in psutil.net_connections("unix") if str(s.laddr) == name)
+def _claim_sockets(device_type: str) -> set[str]:
+    rows = map(str.split, Path("/proc/net/unix").read_text(errors="replace").splitlines())
+    return {f"socket:[{row[6]}]" for row in rows if row[7:] == [f"@{_claim_name(device_type)}"]}
 
 
 def _claimed(device_type: str) -> InputError:
-    who = "".join(f" (process {pid})" for pid in _claimants(device_type)[:1] if pid)
+    who = next((f" in {process}" for process, _ in _holders(_claim_sockets(device_type))), "")
     return InputError(
         f"the {device_type} chips are in use by another conformance run{who}. "
         "Wait for it, or end it."
@@ -113,14 +107,15 @@ def _tpu_chips() -> list[Path]:
     return chips
 
 
-def _open_paths(pid: int) -> set[Path]:
-    """psutil lists regular files only."""
-    paths = set()
-    with contextlib.suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError):
-                paths.add(link.readlink())
-    return paths
+def _holders(files: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each process that has one of `files` open, and that file. Only root sees other users'."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            name = (process / "comm").read_text(errors="replace").strip()
+            for link in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if (file := str(link.readlink())) in files:
+                        yield f"process {process.name} ({name})", file
 
 
 def _signs_of_peers(settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:

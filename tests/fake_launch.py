@@ -58,7 +58,7 @@ class Launched(Backend):
         return Devices("FAKE", self._group.devices, emulated=False)
 
     def reset(self):
-        assert not self._group.ended
+        self._group.check_alive()
 
     def on_every_rank(self, function):
         return self._group.run(function)

@@ -83,7 +83,7 @@ def test_a_claim_keeps_other_runs_out_until_its_holder_is_killed():
         holder.stdout.readline()
         for check in (hardware.claim, hardware.check_unclaimed):
             with pytest.raises(
-                InputError, match=rf"another conformance run \(process {holder.pid}"
+                InputError, match=f"another conformance run in process {holder.pid} "
             ):
                 check(kind)
         hardware.check_unclaimed(new_device_type())

@@ -77,7 +77,7 @@ def test_a_second_run_is_refused_before_it_imports_torch_xla():
     kind = new_device_type()
     hardware.claim(kind)
     with serving(BackendChoice("standin", "standins:StandIn", kind)) as server:
-        assert f"in use by another conformance run (process {os.getpid()})" in server.describe()
+        assert f"in use by another conformance run in process {os.getpid()} " in server.describe()
 
 
 @pytest.fixture

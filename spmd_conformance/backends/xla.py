@@ -106,8 +106,8 @@ class XlaBackend(Backend):
             # A sync runs every live tensor's graph, so one case's leftovers would join the next.
             self.xla._XLAC._clear_pending_irs(str(self.xla.device()))
             self.xla.core.xla_model.wait_device_ops()
-        elif self.device_type != "CPU" and self._ranks.ended:
-            raise RuntimeError("a rank failed, and that ended its group")
+        elif self.device_type != "CPU":
+            self._ranks.check_alive()
 
     def _mesh(self, case: MeshCase) -> Any:
         if case not in self._meshes:

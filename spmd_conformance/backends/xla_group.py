@@ -51,7 +51,7 @@ class RankGroup:
     """Calls `launch(address)` in a thread. It forks the ranks, and each of them calls `serve`."""
 
     def __init__(self, launch: Callable[[str], None], size: int, folder: Path) -> None:
-        self.ended = False
+        self._ended = False
         self._links: dict[Any, Member] = {}
         self._processes: set[Any] = set()
         address = str(folder / "ranks")
@@ -98,6 +98,10 @@ class RankGroup:
                 self._raise(reply, f"on rank {rank}")
         return replies
 
+    def check_alive(self) -> None:
+        if self._ended:
+            raise RuntimeError("a rank failed, and that ended its group")
+
     def _receive(self, link: Any) -> Any:
         try:
             return pickle.loads(link.recv_bytes())
@@ -135,7 +139,7 @@ class RankGroup:
         return "the process of a rank ended", 1
 
     def _end(self) -> None:
-        self.ended = True
+        self._ended = True
         for process in multiprocessing.active_children():
             process.kill()
 
