@@ -32,20 +32,26 @@ def run_standin(folder, chips, *arguments):
             f"--spmd-option=chips={chips}",
             f"--spmd-option=log={log}",
             "--spmd-depth=quick",
+            "--spmd-deviations=none",
+            "--spmd-shrink=0",
             *arguments,
         )
-    assert run.code == 0, run.output
+    assert run.report, run.output
     return run, [json.loads(line) for line in log.read_text().splitlines()]
 
 
 @needs_xla
 def test_a_run_on_stand_in_chips(tmp_path):
     """One run, since each costs an import of torch_xla."""
-    selection = "LAYOUT-3 or COLL-6 or COLL-7 or COPY-8 or pinned-scalar"
+    selection = "LAYOUT-3 or COLL-6 or COLL-7 or unpinned-scalar"
     run, starts = run_standin(tmp_path, 4, "-n", "2", "-k", selection)
     report = run.report
     passed = {result.requirement for result in report.results if result.status == "pass"}
-    assert passed >= {"LAYOUT-3", "COLL-6", "COLL-7"}
+    assert passed == {"LAYOUT-3", "COLL-6", "COLL-7"}, run.output
+    # torch_xla cannot gather scalars: it aborts through 2.8, and raises in 2.9.
+    (failed,) = (result for result in report.results if result.status != "pass")
+    assert failed.requirement == "COLL-4"
+    assert "rank 3 ended: Abort" in failed.message or "RET_CHECK" in failed.message
     assert report.device_counts == [4]
     assert not any(runtime.emulated for runtime in report.runtimes)
     assert report.environment.precision == "float32"
@@ -61,9 +67,8 @@ def test_a_run_on_stand_in_chips(tmp_path):
         launches = start["mode"] == "ranks"
         assert (start["started_runtime"], len(start["launched"])) == (not launches, launches)
 
-    # A scalar all-gather raises, which ends its group. All other cases share one.
-    groups = sum(start["mode"] == "ranks" for start in starts)
-    assert 1 < groups < report.summary.cases_by_area["collectives"] / 2
+    # That failure ends its group. The six tests after it share a new one.
+    assert 1 < sum(start["mode"] == "ranks" for start in starts) < 6
 
 
 @needs_xla

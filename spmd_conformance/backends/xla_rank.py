@@ -16,7 +16,7 @@ from spmd_conformance.backends.protocol import Groups, Rank
 def give_threads_their_own_groups() -> None:
     """For several ranks in one process. torch_xla's `pjrt_backend` does so on TPU v2 and v3."""
     multi_threaded_pg._install_threaded_pg()
-    torch._C._distributed_c10d._set_thread_isolation_mode(True)
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)  # type: ignore[attr-defined]
 
 
 class XlaRank(Rank):
