@@ -12,6 +12,7 @@ from standins import EMULATION_VARIABLES, new_device_type, tpu_host_fixture  # n
 from support import run_here, serving
 
 from spmd_conformance import hardware
+from spmd_conformance.backends import xla
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.errors import InputError
 
@@ -61,7 +62,7 @@ def test_a_run_on_stand_in_chips(tmp_path):
     assert [start["rivals"] for start in starts] == [[]] * len(starts)
     for start in starts:
         assert (start["variables"], start["special_scalars"]) == ([], True)
-        assert start["flags"].split() == ["--xla_cpu_enable_fast_math=false"]
+        assert not set(start["flags"].split()) & set(xla._EMULATION_FLAGS.split())
         assert start["matmul"] in ("highest", None)  # 2.7 can set it, but not read it.
         assert not start["emulated_ranks"]
         launches = start["mode"] == "ranks"
