@@ -39,7 +39,8 @@ class Live:
 
 
 def draw_program(draw, theme):
-    first = draw.tensor(ranks=[2, 1, 3], dtypes=["float32"], fills=["small"], split=True)
+    mesh = draw.mesh_for_many_operations()
+    first = draw.tensor(mesh=mesh, ranks=[2, 1, 3], dtypes=["float32"], fills=["small"], split=True)
     if draw.gspmd:
         first = first._replace(held="wrapper" if draw.one_in(5) else "plain")
     program = Program(draw, first)
@@ -104,7 +105,7 @@ class Program:
             case = self.case(tensor.shape)
             self.placed((name, index, case), case)
             # A replicated tensor is loaded by `copy_` from the host, which only SHOULD keep it so.
-            self.live[-1].fixed = case.split
+            self.live[-1].fixed = case.split or not draw.gspmd
         elif name in ("annotate", "reshard", "clear"):
             self.lay_out(name, index)
         elif name in ("copy", "add_", "subtract"):

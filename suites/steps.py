@@ -89,8 +89,9 @@ def train(spmd, model, optimizer, batch, steps):
 def network_cases(draw):
     """A batch and two weights, of which the first is split."""
     style = {"dtypes": ["float32"], "fills": ["mixed"]}
-    first = draw.tensor(ranks=[2], split=True, even=not draw.one_in(4), **style)
-    style["mesh"] = first.mesh
+    even = not draw.one_in(4)
+    style["mesh"] = draw.mesh_for_many_operations()
+    first = draw.tensor(ranks=[2], split=True, even=even, **style)
     second = draw.tensor(shape=(first.shape[1], 2), spec=(None, None), **style)
     batch = draw.tensor(shape=(3, first.shape[0]), spec=(None, None), **style)
     return {

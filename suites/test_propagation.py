@@ -11,7 +11,7 @@ from .steps import leaf, optimizer_for, parameter, place, train, weighted_sum
 
 
 def operands_of(draw, operator):
-    mesh, sizes, operands = draw.mesh(axes=[1, 2, 2, 3]), {}, []
+    mesh, sizes, operands = draw.mesh(axes=[1, 2, 2, 3] if draw.gspmd else [1, 2, 2]), {}, []
     held = "plain" if draw.gspmd and not draw.one_in(6) else "wrapper"
     for written in OPERATORS[operator][0].split():
         dimensions, _, fill = written.partition(":")

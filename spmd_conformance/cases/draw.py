@@ -46,20 +46,25 @@ class Draw:
     def salt(self) -> int:
         return self.integer(0, 255)
 
-    def mesh(self, axes: Sequence[int] = (1, 2, 2, 2, 3, 3, 4)) -> MeshCase:
+    def mesh(self, axes: Sequence[int] = ()) -> MeshCase:
         """A mesh over all devices, with one of the given numbers of axes."""
+        # The time that DTensor takes to plan an operation grows exponentially with the axes.
+        axes = axes or ((1, 2, 2, 2, 3, 3, 4) if self.gspmd else (1, 1, 2, 2, 2, 2, 3))
         shape = [1] * self.pick(axes)
         for factor in _prime_factors(self.devices):
             # Unused axes get two tickets, or most meshes would have one real axis.
             unused = [axis for axis, size in enumerate(shape) if size == 1]
             shape[self.pick([*range(len(shape)), *unused, *unused])] *= factor
         devices = list(range(self.devices))
-        if self.one_in(2):
-            # Each new DTensor mesh needs new process groups, so those orders repeat.
+        # Each new DTensor mesh needs new process groups, so its orders are rarer and repeat.
+        if self.one_in(2 if self.gspmd else 8):
             random.Random(self.integer(0, 255 if self.gspmd else 1)).shuffle(devices)
         # Names out of alphabetical order expose a backend that sorts them.
         names = self.pick([_AXIS_NAMES, _AXIS_NAMES[::-1], None] if self.gspmd else [_AXIS_NAMES])
         return MeshCase(tuple(shape), names and names[: len(shape)], tuple(devices))
+
+    def mesh_for_many_operations(self) -> MeshCase:
+        return self.mesh(() if self.gspmd else (1, 2, 2))
 
     def mesh_beside(self, other: TensorCase) -> MeshCase | None:
         """The mesh of a second operand. DTensor has no operations across meshes."""
