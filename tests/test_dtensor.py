@@ -1,0 +1,150 @@
+"""The DTensor adapter, on two gloo ranks: it shows what DTensor holds and leaks nothing."""
+
+import contextlib
+import os
+import resource
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import torch
+from support import PATIENCE, reference_runner, run_here, serving
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+from spmd_conformance.backends.dtensor import DTensorBackend
+from spmd_conformance.backends.protocol import Setup
+from spmd_conformance.backends.registry import BUILT_IN
+from spmd_conformance.cases.types import MeshCase
+from spmd_conformance.compare.mismatches import compare
+from spmd_conformance.compare.observations import valued
+from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.jobs import Failed, Job, Returned
+from spmd_conformance.engine.runners import WorkerRunner
+
+PAIR = MeshCase((2,), ("x",), (0, 1))
+
+
+@pytest.fixture(scope="module")
+def run():
+    choice = BackendChoice("dtensor", BUILT_IN["dtensor"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(os.path.dirname(__file__))  # noqa: PTH120
+        with (
+            serving(choice) as server,
+            contextlib.closing(WorkerRunner(choice, server, PATIENCE)) as runner,
+        ):
+            yield lambda program, **inputs: runner.run(Job(program, inputs, "spmd", 2))
+
+
+def whole(spmd, value):
+    return {"x": valued(spmd, spmd.shard(spmd.to_device(torch.tensor(value)), PAIR, (None,)))}
+
+
+def assembled(spmd, size, placement, by_rank):
+    """A DTensor whose ranks hold whatever they are given."""
+    mesh = spmd.shard(torch.zeros(1), PAIR, (None,)).device_mesh
+    local = torch.tensor(by_rank[mesh.get_rank()], dtype=torch.int64)
+    return DTensor.from_local(local, mesh, [placement], shape=(size,), stride=(1,))
+
+
+def read_assembled(spmd, **parts):
+    return {"x": valued(spmd, assembled(spmd, **parts))}
+
+
+def placements_of_assembled(spmd, **parts):
+    return {"placements": spmd.placements(assembled(spmd, **parts))}
+
+
+READINGS = {
+    "right shards": ([1, 2, 3], Shard(0), ([1, 2], [3]), []),
+    "right empty shard": ([1], Shard(0), ([1], []), []),
+    "right pending sum": ([1, 2], Partial(), ([3, 1], [-2, 1]), []),
+    "swapped shards": ([1, 2], Shard(0), ([2], [1]), ["values"]),
+    "short shard": ([1, 2, 3], Shard(0), ([1], [3]), ["shards"]),
+    "padded shard": ([1, 2, 3], Shard(0), ([1, 2], [3, 0]), ["shards"]),
+    "shard that should be empty": ([1], Shard(0), ([1], [1]), ["shards"]),
+    "stale replica": ([1, 2], Replicate(), ([1, 2], [1, 9]), ["values"]),
+    "replicas that call themselves a sum": ([1, 2], Partial(), ([1, 2], [1, 2]), ["values"]),
+}
+
+
+@pytest.mark.parametrize(
+    ("value", "placement", "by_rank", "kinds"), READINGS.values(), ids=READINGS
+)
+def test_reading_shows_a_shard_that_disagrees_with_its_claim(run, value, placement, by_rank, kinds):
+    right = reference_runner("dtensor").run(Job(whole, {"value": value}, "spmd", 2))
+    seen = run(read_assembled, size=len(value), placement=placement, by_rank=by_rank)
+    mismatches = compare(right.observations, seen.observations, 2, "float64")
+    assert [mismatch.kind for mismatch in mismatches] == kinds
+
+
+def test_a_pending_sum_is_not_reported_as_replicated(run):
+    outcome = run(placements_of_assembled, size=1, placement=Partial(), by_rank=([1], [2]))
+    assert isinstance(outcome, Failed)
+    assert "not all Shard or Replicate" in outcome.summary
+
+
+def place_on_a_new_mesh(spmd, number):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    names = tuple(f"{axis}{number}" for axis in "xyzw")
+    spmd.shard(torch.zeros(2), MeshCase((1, 2, 1, 1), names, (0, 1)), (names[1],))
+    return {f"process {spmd.setup.process}": os.getpid()}
+
+
+def test_many_meshes_stay_within_the_usual_limit_of_open_files(run):
+    outcomes = [run(place_on_a_new_mesh, number=number) for number in range(90)]
+    assert [outcome for outcome in outcomes if not isinstance(outcome, Returned)] == []
+    assert 2 <= len({outcome.observations["process 0"] for outcome in outcomes}) <= 4
+
+
+def addresses(spmd):
+    spmd.shard(torch.zeros(2), MeshCase((1, 2), ("x", "y"), (0, 1)), ("y",))
+    return {"addresses": sorted({c.laddr.ip for c in psutil.Process().net_connections()})}
+
+
+def test_ranks_use_loopback_only(run):
+    assert run(addresses).observations["addresses"] in (["127.0.0.1"], ["::1"])
+
+
+def hardware(monkeypatch, count):
+    """The meta device stands in for an accelerator."""
+    chosen = []
+    module = SimpleNamespace(device_count=lambda: count, set_device=chosen.append)
+    monkeypatch.setattr(torch, "get_device_module", {"meta": module}.get)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(os, "environ", {})
+    return chosen
+
+
+def test_hardware_says_how_many_devices_it_has(monkeypatch, tmp_path):
+    hardware(monkeypatch, 3)
+    devices = DTensorBackend("META", {}).start(Setup(None, "spmd", tmp_path))
+    assert devices[:3] == ("META", ("META:0", "META:1", "META:2"), False)
+
+
+def test_missing_hardware_is_named(monkeypatch, tmp_path):
+    hardware(monkeypatch, 0)
+    with pytest.raises(RuntimeError, match="torch finds no meta device"):
+        DTensorBackend("META", {}).start(Setup(None, "spmd", tmp_path))
+
+
+def test_each_rank_takes_its_device_and_joins_the_chosen_group(monkeypatch, tmp_path):
+    chosen, joined = hardware(monkeypatch, 4), {}
+    monkeypatch.setattr(
+        torch.distributed, "init_process_group", lambda name, **how: joined.update(how, name=name)
+    )
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: joined["rank"])
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: joined["world_size"])
+    backend = DTensorBackend("META", {"process_group": "TPU_dist", "precision": "Float32"})
+    backend.start(Setup(4, "spmd", tmp_path, process=2))
+    assert (chosen, backend.precision) == ([2], "float32")
+    assert (joined["name"], joined["rank"], joined["world_size"]) == ("tpu_dist", 2, 4)
+    assert (os.environ["LOCAL_RANK"], os.environ["WORLD_SIZE"]) == ("2", "4")
+    assert not torch.backends.cudnn.allow_tf32
+
+
+def test_a_run_passes_with_the_known_deviations(tmp_path):
+    options = ["--spmd-backend=dtensor", "--spmd-depth=quick", "--spmd-devices=2"]
+    result = run_here(tmp_path, *options, paths=["test_collectives.py", "test_to_local.py"])
+    assert result.code == 0, result.output
+    assert {row.status for row in result.report.results} == {"pass", "known"}
