@@ -24,6 +24,14 @@ def gloo():
         yield runner
 
 
+def torch_is_wrong(requirement, inputs):
+    # DTensor misplaces tiles on a mesh whose ranks are out of order.
+    if True in facts(inputs).get("any.permuted", ()):
+        return True
+    # In torch 2.7, gloo's reduce-scatter sums whatever the operation.
+    return requirement == "COLL-7" and inputs["op"] != "SUM" and torch.__version__ < "2.8"
+
+
 def agreements(gloo, requirement, cases):
     """How many cases agreed. What torch refuses to run says nothing of the reference."""
     reference, agreed = reference_runner("dtensor"), 0
@@ -33,8 +41,7 @@ def agreements(gloo, requirement, cases):
             draw = drawing(4, "dtensor", check.name)
             for _ in range(cases):
                 inputs = check.draw(draw)
-                # DTensor itself misplaces tiles on a mesh whose ranks are out of order.
-                while True in facts(inputs).get("any.permuted", ()):
+                while torch_is_wrong(requirement, inputs):
                     inputs = check.draw(draw)
                 verdict = judge(inputs)
                 assert verdict.kind in (None, "raises"), (verdict.job, verdict.unexplained)
