@@ -23,6 +23,7 @@ _COMMANDS = {
     "diff": ("commands.diff", "list the regressions and fixes between two reports"),
     "report": ("commands.report", "show reports side by side, as a web page or as Markdown"),
     "draft": ("commands.draft", "draft a deviations file from a report's failures"),
+    "doctor": ("doctor", "say what is installed, and explain faults in the set-up"),
     "schema": ("commands.schema", "print the JSON Schema of reports or certificates"),
 }
 

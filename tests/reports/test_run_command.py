@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -52,7 +53,10 @@ def test_only_the_suites_can_be_named(project, monkeypatch, word):
 
 
 def test_help():
-    assert command("--help").code == command("certify", "--help").code == 0
+    names = re.findall(r"^    (\w+) ", command("--help").out, re.MULTILINE)
+    assert {"run", "certify", "doctor"} < set(names)
+    for name in set(names) - {"run"}:
+        assert command(name, "--help").out.startswith(f"usage: spmd-conformance {name} ")
     assert command().code == command("frobnicate").code == 2
     assert "--spmd-backend" in python("-m", "spmd_conformance", "run", "--help").stdout
 
