@@ -34,13 +34,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     """Deviations only label failures here: a backend that has fixed a known bug passes."""
     collection = session.config.pluginmanager.get_plugin("spmd-collection")
     if collection:
-        try_examples = collection.examiner._try_examples
-
-        def none_is_stale(*arguments: Any) -> list[str]:
-            try_examples(*arguments)
-            return []
-
-        collection.examiner._try_examples = none_is_stale
+        collection.examiner.examples_must_fail = False
 
 
 class Remainder:

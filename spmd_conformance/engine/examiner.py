@@ -80,6 +80,8 @@ class Examiner:
         self.environment = backend.description.environment
         self.stopped: str | None = None
         """Why no further test can run."""
+        self.examples_must_fail = True
+        """Whether a deviation's example that no longer fails is an error."""
         self._database = database
         self._dead_tests = 0
         self._scripts = ScriptWriter(choice, backend.description, timeout)
@@ -164,7 +166,9 @@ class Examiner:
                 verdict = judge(parse(example.inputs))
                 if tally.add(verdict):
                     break
-                if deviation.id not in verdict.known:
+                # An entry is certain on hardware only if it names that kind of device.
+                certain = deviation.device_types or not self.choice.hardware
+                if self.examples_must_fail and certain and deviation.id not in verdict.known:
                     stale.append(deviation.id)
         return stale
 
