@@ -1,6 +1,7 @@
 """The ways in which a reading can differ from the reference's. Each gives a sentence, or None."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def values(
     # Replicas may rightly differ, as DTensor's unsummed gradients do.
     own = {(shard.device, shard.indices): unpadded(shard) for shard in expected.shards}
     for shard in observed.shards:
-        right = own.get((shard.device, shard.indices), whole[(*_slices(shard.indices), ...)])
+        right = own.get((shard.device, shard.indices), whole[_slices(shard.indices)])
         seen = unpadded(shard)
         same = (right == seen) | ((right != right) & (seen != seen))
         if margin:
@@ -126,12 +127,13 @@ def zero_sign(expected: Reading, observed: Reading) -> str | None:
 
 
 def unpadded(shard: Shard) -> np.ndarray:
-    return shard.data[(*(slice(stop - start) for start, stop in shard.indices), ...)]
+    return shard.data[_slices(tuple((0, stop - start) for start, stop in shard.indices))]
 
 
 def span(indices: Index) -> str:
     return "[" + ", ".join(f"{start}:{stop}" for start, stop in indices) + "]"
 
 
-def _slices(indices: Index) -> tuple[slice, ...]:
-    return tuple(slice(*bounds) for bounds in indices)
+def _slices(indices: Index) -> Any:
+    # Without the ellipsis, a 0-dimensional array would give a scalar.
+    return (*(slice(*bounds) for bounds in indices), ...)
