@@ -28,8 +28,12 @@ def torch_is_wrong(requirement, inputs):
     # DTensor misplaces tiles on a mesh whose ranks are out of order.
     if True in facts(inputs).get("any.permuted", ()):
         return True
-    # In torch 2.7, gloo's reduce-scatter sums whatever the operation.
-    return requirement == "COLL-7" and inputs["op"] != "SUM" and torch.__version__ < "2.8"
+    # It can make the gradient replicated if a tile is only one element wide.
+    if requirement == "LOCAL-9":
+        x = inputs["x"]
+        return x.uneven or any(n == parts for n, parts in zip(x.shape, x.parts, strict=True))
+    # Before torch 2.9, gloo's reduce-scatter sums whatever the operation.
+    return requirement == "COLL-7" and inputs["op"] != "SUM" and torch.__version__ < "2.9"
 
 
 def agreements(gloo, requirement, cases):
