@@ -1,6 +1,7 @@
 """The verdict on one case."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from spmd_conformance.cases.check import Check
@@ -57,11 +58,12 @@ class Judge:
 
     def __call__(self, inputs: Inputs) -> Verdict:
         job = self.job(inputs)
-        right = self._reference.run(job)
+        on_reference = cache(partial(self._reference.run, job))
+        outcome = self.backend.run(job, meanwhile=on_reference)
+        right = on_reference()
         if not isinstance(right, Returned):
             raise HarnessError(f"the reference cannot run {inputs}:\n{right[-1]}")
         expected = right.observations
-        outcome = self.backend.run(job)
         if isinstance(outcome, Refused):
             return Verdict(job, expected, {}, [], {}, outcome.reason)
         if isinstance(outcome, Failed):

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import uuid
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,7 +39,8 @@ class Runner:
         self.history: list[Job] = []
         """What ran in the same worker before the last job, and that job."""
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job, meanwhile: Callable[[], object] | None = None) -> Outcome:
+        """`meanwhile` may be called while the backend works, to use that time."""
         raise NotImplementedError
 
     def restart(self, job: Job) -> None:
@@ -60,7 +62,7 @@ class InlineRunner(Runner):
         # Made only while a checkpoint case runs, so that a killed run leaves nothing behind.
         self._folder = Path(tempfile.gettempdir(), f"spmd-{uuid.uuid4().hex}")
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job, meanwhile: Callable[[], object] | None = None) -> Outcome:
         if job.devices not in self._backends:
             service = self._choice.load()
             self.runtimes.add(Runtime(*service.start(Setup(job.devices, job.mode, self._folder))))
@@ -101,7 +103,7 @@ class WorkerRunner(Runner):
             self._end(started[0])
         return len(started[1].names)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job, meanwhile: Callable[[], object] | None = None) -> Outcome:
         with server_needed(self._choice):
             key = self._key(job)
             if key in self._refusals:
@@ -116,7 +118,7 @@ class WorkerRunner(Runner):
             slot = self._slots[key]
             slot.history.append(job)
             self.history = slot.history
-            outcome, reusable = self._ask(slot, job)
+            outcome, reusable = self._ask(slot, job, meanwhile)
             _remove(slot.folder / "case")
             if not reusable or self._worn_out(slot):
                 self.restart(job)
@@ -135,8 +137,12 @@ class WorkerRunner(Runner):
     def _key(self, job: Job) -> tuple[int, str]:
         return job.devices, "" if self.description.modes_share_workers else job.mode
 
-    def _ask(self, slot: _Slot, job: Job) -> tuple[Outcome, bool]:
+    def _ask(
+        self, slot: _Slot, job: Job, meanwhile: Callable[[], object] | None
+    ) -> tuple[Outcome, bool]:
         slot.worker.send([job] * slot.processes)
+        if meanwhile:
+            meanwhile()
         try:
             replies: list[Reply] = slot.worker.receive(
                 self._timeout, lambda reply: not isinstance(reply.outcome, Returned)

@@ -34,6 +34,7 @@ class Collection:
             settings.shrink_seconds,
             # Only deep runs remember, so that the others draw the same cases every time.
             DEEP_DATABASE.absolute() if settings.depth == "deep" else None,
+            settings.timeout,
         )
 
     @pytest.hookimpl(tryfirst=True)

@@ -33,6 +33,8 @@ class Buffers:
 
     def gather(self) -> torch.Tensor:
         """The whole value, in new memory, from the first holder of each tile."""
+        if not self.sharding.split:
+            return self.on_device[0].clone(memory_format=torch.contiguous_format)
         whole = self.on_device[0].new_empty(self.shape)
         for first, *_ in self.sharding.holders.values():
             whole[self.sharding.index(first, self.shape)] = self.on_device[first]

@@ -105,6 +105,8 @@ class Sharding:
 
     def index(self, device: int, shape: Sequence[int]) -> Index:
         """The slice of the global tensor that `device` holds."""
+        if not self.split:
+            return tuple(slice(0, size) for size in shape)
         if self.mesh.profile == GSPMD:
             tiles = zip(shape, self.parts, self.tiles[device], strict=True)
             return tuple(_tile(slice(0, size), parts, tile) for size, parts, tile in tiles)

@@ -6,12 +6,11 @@ each device; `copy_` may move a layout; anything else is gathered, computed whol
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from spmd_conformance.reference.buffers import Buffers, replicated
 from spmd_conformance.reference.mesh import Index, Mesh, PartitionSpec, Sharding
@@ -127,12 +126,12 @@ class ShardedTensor(torch.Tensor):
             base = args[0]
             geometry = base._view_of(torch.empty(base.buffers.shape, dtype=base.dtype))
             views = op(geometry, *args[1:], **kwargs)
-            if any(v.dtype != base.dtype or v.is_conj() or v.is_neg() for v in tree_leaves(views)):
+            if any(v.dtype != base.dtype or v.is_conj() or v.is_neg() for v in _tensors(views)):
                 raise NotImplementedError(f"{op} reinterprets memory: call it on .cpu() instead")
-            return tree_map_only(torch.Tensor, lambda v: ShardedTensor(base.buffers, v), views)
+            return _mapped(lambda view: ShardedTensor(base.buffers, view), views)
         if torch.Tag.inplace_view in op.tags:
             return return_and_correct_aliasing(op, tuple(args), kwargs, args[0])
-        operands = [a for a in tree_leaves((args, kwargs)) if isinstance(a, torch.Tensor)]
+        operands = _tensors([*args, *kwargs.values()])
         if _runs_on_each_device(op, operands):
             return _on_each_device(op, args, kwargs)
         result = _gathered(op, args, kwargs, operands)
@@ -209,15 +208,15 @@ def _gathered(
     sharded = [operand for operand in operands if isinstance(operand, ShardedTensor)]
     bases = {id(t.buffers): t.buffers.gather() for t in sharded}
     views = {id(t): t._view_of(bases[id(t.buffers)]) for t in sharded}
-    plain_args, plain_kwargs = tree_map_only(ShardedTensor, lambda t: views[id(t)], (args, kwargs))
-    result = op(*plain_args, **plain_kwargs)
+    plain_args, plain_values = _mapped(lambda t: views.get(id(t), t), (args, [*kwargs.values()]))
+    result = op(*plain_args, **dict(zip(kwargs, plain_values, strict=True)))
 
     written = {}
     for position, argument in enumerate(op._schema.arguments):
         # Batch norm updates its running statistics without declaring it.
         if argument.name.startswith("running_") or getattr(argument.alias_info, "is_write", False):
             given = args[position] if position < len(args) else kwargs.get(argument.name)
-            for target in tree_leaves(given):
+            for target in _tensors(given):
                 if isinstance(target, ShardedTensor):
                     target.buffers.store(bases[id(target.buffers)])
                 written[id(views.get(id(target), target))] = target
@@ -232,7 +231,20 @@ def _gathered(
         everywhere = replicated(sharded[0].sharding, whole.shape)
         return ShardedTensor(Buffers.scatter(whole, everywhere, annotated=False))
 
-    return tree_map_only(torch.Tensor, split_again, result)
+    return _mapped(split_again, result)
+
+
+# Operators nest tensors in lists and tuples only, for which these are far faster than pytrees.
+def _tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for member in value for tensor in _tensors(member)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def _mapped(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)([_mapped(change, member) for member in value])
+    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 def _take_layout(destination: torch.Tensor, source: torch.Tensor) -> None:
