@@ -27,13 +27,11 @@ PAIR = MeshCase((2,), ("x",), (0, 1))
 @pytest.fixture(scope="module")
 def run():
     choice = BackendChoice("dtensor", BUILT_IN["dtensor"])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(os.path.dirname(__file__))  # noqa: PTH120
-        with (
-            serving(choice) as server,
-            contextlib.closing(WorkerRunner(choice, server, PATIENCE)) as runner,
-        ):
-            yield lambda program, **inputs: runner.run(Job(program, inputs, "spmd", 2))
+    with (
+        serving(choice) as server,
+        contextlib.closing(WorkerRunner(choice, server, PATIENCE)) as runner,
+    ):
+        yield lambda program, **inputs: runner.run(Job(program, inputs, "spmd", 2))
 
 
 def whole(spmd, value):
@@ -84,17 +82,25 @@ def test_a_pending_sum_is_not_reported_as_replicated(run):
     assert "not all Shard or Replicate" in outcome.summary
 
 
-def place_on_a_new_mesh(spmd, number):
+def place_on(spmd, mesh):
+    """Gives each process's id and how many files it has open."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-    names = tuple(f"{axis}{number}" for axis in "xyzw")
-    spmd.shard(torch.zeros(2), MeshCase((1, 2, 1, 1), names, (0, 1)), (names[1],))
-    return {f"process {spmd.setup.process}": os.getpid()}
+    spmd.shard(torch.zeros(2), mesh, (mesh.shape.index(2),))
+    return {spmd.setup.process: (os.getpid(), psutil.Process().num_fds())}
+
+
+def test_meshes_with_the_same_rows_share_their_groups(run):
+    shapes = [(1, 2), (2, 1), (1, 2, 1), (2, 1, 1, 1)]
+    meshes = [MeshCase(shape, tuple("xyzw"[: len(shape)]), (0, 1)) for shape in shapes]
+    assert len({run(place_on, mesh=mesh).observations[0] for mesh in meshes}) == 1
 
 
 def test_many_meshes_stay_within_the_usual_limit_of_open_files(run):
-    outcomes = [run(place_on_a_new_mesh, number=number) for number in range(90)]
+    # Meshes without names share nothing, and these need 284 groups.
+    shapes = [(*[1] * at, 2, *[1] * (axes - at - 1)) for axes in range(2, 10) for at in range(axes)]
+    outcomes = [run(place_on, mesh=MeshCase(shape, None, (0, 1))) for shape in shapes]
     assert [outcome for outcome in outcomes if not isinstance(outcome, Returned)] == []
-    assert 2 <= len({outcome.observations["process 0"] for outcome in outcomes}) <= 4
+    assert 2 <= len({outcome.observations[0][0] for outcome in outcomes}) <= 6
 
 
 def addresses(spmd):
@@ -111,7 +117,7 @@ def hardware(monkeypatch, count):
     chosen = []
     module = SimpleNamespace(device_count=lambda: count, set_device=chosen.append)
     monkeypatch.setattr(torch, "get_device_module", {"meta": module}.get)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch.backends, "cudnn", SimpleNamespace(allow_tf32=True))
     monkeypatch.setattr(os, "environ", {})
     return chosen
 

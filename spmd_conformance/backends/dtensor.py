@@ -106,7 +106,7 @@ class DTensorBackend(Backend):
 
     def reset(self) -> None:
         # The groups of a mesh cannot be destroyed: DTensor's caches would go on using them.
-        if psutil.Process().num_fds() > MAX_OPEN_FILES:
+        if self._device == "cpu" and psutil.Process().num_fds() > MAX_OPEN_FILES:
             raise RuntimeError("this worker has too many process groups")
 
     def _mesh(self, case: MeshCase) -> DeviceMesh:
