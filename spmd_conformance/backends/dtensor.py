@@ -79,6 +79,8 @@ class DTensorBackend(Backend):
         emulated = self._device == "cpu"
         if emulated:
             _share_the_cores()
+            # This fills new tensors with NaN. Memory that nobody wrote might hold the right values.
+            torch.use_deterministic_algorithms(True, warn_only=True)
         else:
             count = self._claim_device(setup.process)
         if setup.devices is not None:
