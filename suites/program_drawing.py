@@ -94,6 +94,7 @@ class Program:
         tensor = self.live[index]
         if name in ("sync", "save_and_load"):
             for other in self.live:
+                other.bare &= not other.unsynced  # A sync gives its results a layout.
                 other.unsynced = frozenset()
         if name == "sync":
             self.steps.append((name,))

@@ -12,8 +12,7 @@ def reshard(spmd, live, index, case):
     if spmd.profile == "gspmd":
         live[index] = annotate(spmd, spmd.clear_sharding(live[index]), case)
     else:
-        split = {axis: d for d, axes in enumerate(case.mesh.axes_of(case.spec)) for axis in axes}
-        placements = tuple(split.get(axis) for axis in range(len(case.mesh.shape)))
+        placements = case.mesh.placements(case.spec)
         # To equal placements, `redistribute` shares its source's memory; a clone never does.
         live[index] = spmd.redistribute(live[index], case.mesh, placements).clone()
 

@@ -37,9 +37,9 @@ def parameter(spmd, case):
     return annotate(spmd, torch.nn.Parameter(on_device(spmd, case)), case)
 
 
-def weighted_sum(spmd, tensor, like, salt=0):
+def weighted_sum(spmd, tensor, like, salt=0, fill="small"):
     """A loss whose gradient differs from element to element. `like` gives the mesh."""
-    weights = TensorCase(tuple(tensor.shape), like.dtype, fill="small", salt=like.salt + salt + 1)
+    weights = TensorCase(tuple(tensor.shape), like.dtype, fill=fill, salt=like.salt + salt + 1)
     if like.held == "wrapper":  # Operators take wrappers or plain tensors, not always a mix.
         weights = weights._replace(mesh=like.mesh, spec=(None,) * tensor.dim())
     return (tensor * place(spmd, weights)).sum()

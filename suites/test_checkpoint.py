@@ -81,7 +81,7 @@ def later_update(draw, where):
 )
 def test_snapshot_ignores_later_updates(spmd, x, where):
     tensor = values(x) if where == "host" else place(spmd, x)
-    update(tensor, "add")  # Still pending when the snapshot is taken.
+    update(tensor, "add")
     snapshot = spmd.snapshot({"x": tensor})
     update(tensor, "add")
     spmd.sync()
@@ -135,7 +135,7 @@ def test_snapshot_round_trips(spmd, saved, target):
     return loaded(spmd, state)
 
 
-@conformance("CKPT-6", lambda draw: {"saved": draw.tensor()}, cases=8)
+@conformance("CKPT-6", lambda draw: {"saved": draw.tensor(split=not draw.one_in(5))}, cases=10)
 def test_stock_torch_reads_the_files(spmd, saved):
     from .checkpoint_files import read_whole
 
@@ -185,9 +185,14 @@ def test_training_resumes(spmd, first, second, batch, name):
     return {name: valued(spmd, weight, "close") for name, weight in model.named_parameters()}
 
 
-@conformance("CKPT-8", saved_and_target, cases=5)
+def updated_and_target(draw):
+    return {name: x._replace(fill="distinct") for name, x in saved_and_target(draw).items()}
+
+
+@conformance("CKPT-8", updated_and_target, cases=7)
 def test_async_save_stores_the_state_at_the_call(spmd, saved, target):
     live, state = state_of(spmd, saved, 5), state_of(spmd, target, 0)
+    update(live["model"]["b"], "add")  # As after a training step, this is still pending.
     restore = spmd.save_async(live, spmd.folder())
     update(live["model"]["a"], "zero")
     live["step"] = 6

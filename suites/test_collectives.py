@@ -14,6 +14,7 @@ from spmd_conformance.cases.values import values
 collective = partial(conformance, mode="ranks")
 
 SHAPES = ("one", "vector", "matrix")
+WIDE = ("int64", "float64")
 # Gloo and NCCL have no 16-bit integers.
 MOVABLE = tuple(dtype for dtype in DTYPES if dtype != "int16")
 
@@ -51,25 +52,39 @@ def equal_groups(draw):
     return tuple(tuple(sorted(order[i * size : (i + 1) * size])) for i in range(count))
 
 
-def inputs(draw, form=None, *, dtypes=MOVABLE, fills=EXACT, subgroups=None):
+def inputs(draw, variant="", *, shapes=(*SHAPES, "matrix", "matrix"), dtypes=MOVABLE, fills=EXACT):
+    """The words of `variant` fix the shape, the groups or a 64-bit dtype; the rest is drawn."""
+    words = variant.split("-")
+
+    def chosen(options, drawn_from):
+        return next((word for word in words if word in options), None) or draw.pick(drawn_from)
+
     shape = {
         "scalar": (),
         "one": (1,),
         "vector": (draw.integer(2, 5),),
         "matrix": (draw.integer(2, 3), draw.integer(2, 3)),
-    }[form or draw.pick([*SHAPES, "matrix", "matrix"])]
-    x = TensorCase(shape, draw.pick(dtypes), fill=draw.pick(fills), salt=draw.salt())
-    subgroups = draw.integer(0, 2) > 0 if subgroups is None else subgroups
-    groups = equal_groups(draw) if subgroups else None
+    }[chosen(("scalar", *SHAPES), shapes)]
+    fill = "extreme" if set(words) & set(WIDE) else chosen(EXACT, fills)
+    x = TensorCase(shape, chosen(WIDE, dtypes), fill=fill, salt=draw.salt())
+    where = chosen(("world", "subgroups"), ["world", "subgroups", "subgroups"])
+    groups = equal_groups(draw) if where == "subgroups" else None
     return {"x": x, "groups": groups, "whole_world": groups is None or len(groups) == 1}
 
 
-def scalars(draw, where):
-    return inputs(draw, "scalar", subgroups=where == "subgroups")
+def wide(*prefixes):
+    """Variants whose values need all 64 bits. A group of one would move none of them."""
+    return [f"{prefix}-{dtype}" for prefix in prefixes for dtype in WIDE]
 
 
-@collective("COLL-1", scalars, variants=["world", "subgroups"], cases=8)
+def scalars(draw, variant):
+    return inputs(draw, f"scalar-{variant}")
+
+
+@collective("COLL-1", scalars, variants=["world", "subgroups"], cases=7)
+@collective("COLL-1", scalars, variants=wide("world"), cases=1)
 @collective("COLL-2", inputs, variants=SHAPES, cases=4)
+@collective("COLL-2", inputs, variants=wide("vector-world"), cases=1)
 def test_all_gather(rank, x, groups, whole_world):
     group, members = own_group(rank, groups)
     tensor, outputs = rank.to_device(mine(rank, x)), [stale(rank, x) for _ in members]
@@ -77,12 +92,13 @@ def test_all_gather(rank, x, groups, whole_world):
     return {**numbered(outputs), "input": tensor}
 
 
-def output_form(draw, form):
-    return {**inputs(draw, "scalar" if form == "scalar" else None), "form": form}
+def with_form(draw, variant):
+    return {**inputs(draw, variant), "form": variant.split("-")[0]}
 
 
-@collective("COLL-3", output_form, variants=["concatenated", "stacked"], cases=5)
-@collective("COLL-4", output_form, variants=["scalar"], cases=4)
+@collective("COLL-3", with_form, variants=["concatenated", "stacked"], cases=4)
+@collective("COLL-3", with_form, variants=wide("concatenated-world"), cases=1)
+@collective("COLL-4", with_form, variants=["scalar"], cases=4)
 def test_all_gather_into_tensor(rank, x, groups, whole_world, form):
     group, members = own_group(rank, groups)
     shape = (len(members), *x.shape)
@@ -94,7 +110,7 @@ def test_all_gather_into_tensor(rank, x, groups, whole_world, form):
 
 
 def native_gather(draw, variant):
-    case = inputs(draw, "scalar" if variant.endswith("scalar") else None)
+    case = inputs(draw, variant)
     rank = len(case["x"].shape)
     dim = draw.integer(-rank, rank - 1) if rank else 0
     return {**case, "dim": dim, "pin_layout": variant.startswith("pinned")}
@@ -103,6 +119,9 @@ def native_gather(draw, variant):
 @collective("COLL-4", native_gather, variants=["pinned-scalar", "unpinned-scalar"], cases=2)
 @collective("COLL-5", native_gather, variants=["pinned"], cases=3)
 @collective("COLL-5", native_gather, variants=["unpinned"], cases=6)
+@collective(
+    "COLL-5", native_gather, variants=["pinned-world-int64", "unpinned-world-int64"], cases=1
+)
 def test_native_all_gather(rank, x, groups, whole_world, dim, pin_layout):
     return {"output": rank.all_gather(rank.to_device(mine(rank, x)), dim, groups, pin_layout)}
 
@@ -110,37 +129,44 @@ def test_native_all_gather(rank, x, groups, whole_world, dim, pin_layout):
 OPERATIONS = ["SUM", "PRODUCT", "MIN", "MAX"]
 
 
-def reduction(draw, op=None, forms=("scalar", *SHAPES)):
-    op = op or draw.pick(OPERATIONS)
+def reduction(draw, variant, shapes=("scalar", *SHAPES)):
+    op = next(word for word in variant.split("-") if word in OPERATIONS)
     dtypes, fills = ["float32", "int64", "int32", "float64"], ["distinct"]
     if op == "SUM" and draw.devices <= 16 and draw.one_in(4):
         dtypes, fills = ["bfloat16", "float16"], ["small"]
-    elif op != "PRODUCT" and draw.one_in(3):
-        dtypes, fills = ["int64"], ["extreme"]
-    return {**inputs(draw, draw.pick(forms), dtypes=dtypes, fills=fills), "op": op}
+    return {**inputs(draw, variant, shapes=shapes, dtypes=dtypes, fills=fills), "op": op}
 
 
 def operand(rank, x, op, part=0):
-    """Values whose reduction is exact, in whatever order it is done."""
+    """Values whose reduction is exact, in any order and on up to 256 ranks."""
     host = mine(rank, x, part)
     if op == "PRODUCT":
-        return host.sign() * (1 + (host.abs() % 3 == 0)).to(host.dtype)
-    # Far beyond 2^32, with room for the sum.
-    return host // 512 + rank.index if x.fill == "extreme" else host
+        return host.sign() * (1 + ((host.abs() % 3 == 0) & (rank.index < 24))).to(host.dtype)
+    if x.fill == "extreme":
+        return host // 512 + rank.index  # Far beyond 2^32, with room for the sum.
+    return host % 4093 - 2000 if x.fill == "distinct" else host
 
 
-@collective("COLL-6", reduction, variants=OPERATIONS, cases=4)
+REDUCTIONS = [f"{op}-{where}" for op in OPERATIONS for where in ("world", "subgroups")]
+
+
+@collective("COLL-6", reduction, variants=REDUCTIONS, cases=2)
+@collective("COLL-6", reduction, variants=["SUM-world-int64"], cases=1)
 def test_all_reduce(rank, x, groups, whole_world, op):
     tensor = rank.to_device(operand(rank, x, op))
     rank.dist.all_reduce(tensor, getattr(ReduceOp, op), group=own_group(rank, groups)[0])
     return {"result": tensor}
 
 
-def scattered(draw, form):
-    return {**reduction(draw, forms=SHAPES), "form": form}
+def scattered(draw, variant):
+    return {**reduction(draw, variant, SHAPES), "form": variant.split("-")[0]}
 
 
-@collective("COLL-7", scattered, variants=["list", "tensor"], cases=5)
+SCATTERS = ["list-SUM-world", "list-SUM-subgroups", "tensor-SUM-world", "tensor-SUM-subgroups"]
+SCATTERS += ["list-MAX", "list-PRODUCT", "tensor-MIN", "tensor-SUM-world-int64"]
+
+
+@collective("COLL-7", scattered, variants=SCATTERS, cases=2)
 def test_reduce_scatter(rank, x, groups, whole_world, op, form):
     group, members = own_group(rank, groups)
     parts, output = [operand(rank, x, op, part) for part in range(len(members))], stale(rank, x)
@@ -153,12 +179,13 @@ def test_reduce_scatter(rank, x, groups, whole_world, op, form):
     return {"output": output}
 
 
-def from_source(draw, fill):
-    case = inputs(draw, draw.pick(("scalar", *SHAPES)), fills=[fill])
+def from_source(draw, variant):
+    case = inputs(draw, variant, shapes=("scalar", *SHAPES))
     return {**case, "source": draw.integer(0, draw.devices - 1)}
 
 
-@collective("COLL-8", from_source, variants=EXACT, cases=5)
+@collective("COLL-8", from_source, variants=["world", "subgroups", "extreme"], cases=4)
+@collective("COLL-8", from_source, variants=wide("world"), cases=1)
 def test_broadcast(rank, x, groups, whole_world, source):
     group, members = own_group(rank, groups)
     tensor = rank.to_device(mine(rank, x))
@@ -166,15 +193,11 @@ def test_broadcast(rank, x, groups, whole_world, source):
     return {"result": tensor}
 
 
-def exchanged(draw, variant):
-    form, where = variant.split("-")
-    return {**inputs(draw, subgroups=where == "subgroups"), "form": form}
-
-
 EXCHANGES = ["list-world", "list-subgroups", "tensor-world", "tensor-subgroups"]
 
 
-@collective("COLL-9", exchanged, variants=EXCHANGES, cases=3)
+@collective("COLL-9", with_form, variants=EXCHANGES, cases=3)
+@collective("COLL-9", with_form, variants=["list-world-int64", *wide("tensor-world")], cases=1)
 def test_all_to_all(rank, x, groups, whole_world, form):
     group, members = own_group(rank, groups)
     parts = [mine(rank, x, part) for part in range(len(members))]
@@ -188,15 +211,13 @@ def test_all_to_all(rank, x, groups, whole_world, form):
     return {"output": output}
 
 
-def to_root(draw, form):
-    return {"x": inputs(draw, None if form == "tensor" else form)["x"]}
-
-
-@collective("COLL-10", to_root, variants=["scalar", "tensor"], cases=3)
-def test_gather_to_process_0(rank, x):
+@collective("COLL-10", inputs, variants=["scalar-world", "world", "subgroups"], cases=2)
+@collective("COLL-10", inputs, variants=["world-int64"], cases=1)
+def test_gather_to_process_0(rank, x, groups, whole_world):
+    group, members = own_group(rank, groups)
     tensor = rank.to_device(mine(rank, x))
-    outputs = [stale(rank, x) for _ in range(rank.size)] if rank.index == 0 else None
-    rank.dist.gather(tensor, outputs, dst=0)
+    outputs = [stale(rank, x) for _ in members] if rank.index == members[0] else None
+    rank.dist.gather(tensor, outputs, dst=members[0], group=group)
     return {**numbered(outputs or []), "input": tensor}
 
 

@@ -15,7 +15,7 @@ GSPMD = ("gspmd",)
 
 
 def source(draw):
-    return {"x": draw.tensor(pending=draw.one_in(3)), "sync": draw.one_in(2)}
+    return {"x": draw.tensor(pending=True), "sync": draw.one_in(2)}
 
 
 def ready(spmd, case, sync):

@@ -103,6 +103,11 @@ def test_moving_to_the_host_gives_the_whole_value(spmd, x):
     return {"host": on_host(spmd.to_host(tensor)), "x": laid_out(spmd, tensor)}
 
 
+@conformance("LAYOUT-6", lambda draw: {"x": draw.tensor()._replace(pending=draw.gspmd)}, cases=5)
+def test_moving_a_pending_result_to_the_host(spmd, x):
+    return {"host": on_host(spmd.to_host(place(spmd, x).clone()))}
+
+
 def invalid_mesh(draw, flaw):
     x = draw.tensor(mesh=draw.mesh(axes=[2, 3]), ranks=[2], split=True)
     shape, _, devices = x.mesh
@@ -179,8 +184,8 @@ def wrapper(draw, **choices):
 def test_placements_name_the_split_dimensions(spmd, x):
     placements = spmd.placements(place(spmd, x))
     # An axis of size 1 splits nothing, whatever it is called.
-    sizes = x.mesh.shape
-    return {"placements": [p if n > 1 else None for p, n in zip(placements, sizes, strict=True)]}
+    axes = enumerate(zip(placements, x.mesh.shape, strict=True))
+    return {"axes": len(placements), **{f"axis {i}": dim for i, (dim, size) in axes if size > 1}}
 
 
 def new_placements(draw):
@@ -194,10 +199,8 @@ def new_placements(draw):
 
 @conformance("LAYOUT-12", new_placements, cases=12)
 def test_redistribute_moves_the_values(spmd, x, target):
-    split = {axis: dim for dim, axes in enumerate(target.spec) for axis in axes or ()}
-    placements = tuple(split.get(axis) for axis in range(len(x.mesh.shape)))
     source = place(spmd, x)
-    moved = spmd.redistribute(source, x.mesh, placements)
+    moved = spmd.redistribute(source, x.mesh, x.mesh.placements(target.spec))
     return {"moved": laid_out(spmd, moved), "source": valued(spmd, source)}
 
 

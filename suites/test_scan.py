@@ -18,6 +18,7 @@ BODIES = {
     "y-from-x": lambda carry, x: (x - carry, x * 2),
     "reduce": lambda carry, x: (x.sum() - carry, (carry * x).sum(0)),
     "matmul": lambda carry, x: (x - carry, carry @ x.T),
+    "move": lambda carry, x: (torch.where(x == x, x, carry), carry),
     "logical": lambda carry, x: (carry ^ x, carry & x),
 }
 
@@ -66,11 +67,18 @@ def typed(draw, dtype):
     }
 
 
+def moved(draw, variant):
+    """Nothing is computed, so the values can use every bit."""
+    case = aligned(draw, dtypes=[variant.removeprefix("move-")])
+    return {**{name: x._replace(fill="extreme") for name, x in case.items()}, "body": "move"}
+
+
 CORNERS = ["elementwise", "y-from-x", "reduce", "matmul", "length-1", "scanned-dimension-split"]
 
 
 @conformance("SCAN-1", looped, variants=CORNERS, cases=4)
 @conformance("SCAN-1", typed, variants=DTYPES[1:], cases=2)
+@conformance("SCAN-1", moved, variants=["move-float32", "move-float64"], cases=1)
 def test_scan_equals_a_loop(spmd, init, xs, body):
     first, rows = place(spmd, init), place(spmd, xs)
     carry, ys = spmd.scan(BODIES[body], first, rows)
@@ -149,7 +157,12 @@ xs {devices=[1,8]0,1,2,3,4,5,6,7}""",
         )
 
 
-@conformance("SCAN-2", lambda draw: aligned(draw, even=True), cases=10)
+def evenly_aligned(draw):
+    pending = draw.one_in(3)
+    return {name: x._replace(pending=pending) for name, x in aligned(draw, even=True).items()}
+
+
+@conformance("SCAN-2", evenly_aligned, cases=10)
 @conformance(
     "SCAN-2",
     lambda draw, _: documented_example(draw),
@@ -193,12 +206,13 @@ def test_gradients_take_the_inputs_sharding(spmd, init, xs):
 
 
 class Layer(torch.nn.Module):
-    def __init__(self, weight):
+    def __init__(self, weight, shift):
         super().__init__()
         self.weight = weight
+        self.register_buffer("shift", shift)
 
     def forward(self, batch):
-        return torch.tanh(batch @ self.weight)
+        return torch.tanh(batch @ self.weight + self.shift)
 
 
 def stacked_layers(draw):
@@ -209,11 +223,20 @@ def stacked_layers(draw):
 
 @conformance("SCAN-5", stacked_layers, cases=3)
 def test_scan_layers_equals_a_loop(spmd, batch, weight, count):
-    layers = [Layer(parameter(spmd, weight._replace(salt=weight.salt + i))) for i in range(count)]
-    output = spmd.scan_layers(layers, place(spmd, batch))
+    shift = TensorCase(weight.shape[1:], "float32", fill="mixed")
+    layers = [
+        Layer(
+            parameter(spmd, weight._replace(salt=weight.salt + i)),
+            place(spmd, shift._replace(salt=i)),
+        )
+        for i in range(count)
+    ]
+    data = leaf(spmd, batch)
+    output = spmd.scan_layers(layers, data)
     weighted_sum(spmd, output, batch).backward()
     return {
         "output": valued(spmd, output, "close"),
+        "batch.grad": valued(spmd, data.grad, "close"),
         **{
             f"layer {i} grad": valued(spmd, layer.weight.grad, "close")
             for i, layer in enumerate(layers)

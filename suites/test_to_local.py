@@ -100,7 +100,19 @@ def test_backward_through_to_local(spmd, x, how):
     return {"x.grad": valued(spmd, tensor.grad, "exact"), "x": laid_out(spmd, tensor)}
 
 
-@conformance("LOCAL-5", differentiable, cases=5)
+@conformance(
+    "LOCAL-5",
+    lambda draw, dtype: {"x": draw.tensor(dtypes=[dtype], fills=["small"])},
+    variants=["float32", "float64"],
+    cases=2,
+)
+def test_backward_keeps_full_precision(spmd, x):
+    tensor = leaf(spmd, x)
+    weighted_sum(spmd, spmd.to_local(tensor), x, fill="mixed").backward()
+    return {"x.grad": valued(spmd, tensor.grad, "exact")}
+
+
+@conformance("LOCAL-5", differentiable, cases=4)
 def test_backward_reaches_the_tensor_that_was_annotated(spmd, x):
     tensor = on_device(spmd, x).requires_grad_()
     weighted_sum(spmd, spmd.to_local(annotate(spmd, tensor, x)), x).backward()
@@ -120,6 +132,24 @@ def test_backward_through_a_sharded_tensor(spmd, x, how):
     for salt in range(2 if how == "two-passes" else 1):
         used = tensor.clone() if how == "through-clone" else tensor
         weighted_sum(spmd, used * tensor, x, salt).backward()
+    return {"x.grad": valued(spmd, tensor.grad, "exact")}
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, tensor):
+        return tensor * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+
+
+@conformance("LOCAL-7", differentiable, cases=4)
+def test_backward_through_updates_and_custom_functions(spmd, x):
+    tensor = leaf(spmd, x)
+    result = Doubled.apply(Doubled.apply(tensor).mul_(-3))
+    weighted_sum(spmd, result, x).backward()
     return {"x.grad": valued(spmd, tensor.grad, "exact")}
 
 

@@ -152,7 +152,6 @@ class XlaBackend(Backend):
         return self._wrapper(tensor).sharding_spec
 
     def to_host(self, tensor: Tensor) -> Tensor:
-        self.sync()
         host = tensor.cpu()
         return getattr(host, "global_tensor", host)  # A wrapper wraps even its host copy.
 

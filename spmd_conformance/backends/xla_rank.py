@@ -35,11 +35,8 @@ class XlaRank(Rank):
     def group(self, groups: Groups) -> Any:
         mesh = [list(group) for group in groups]
         if str(mesh) not in self._groups:
-            # Told of all groups, every rank compiles the same program. They must be of one size.
-            alike = len(set(map(len, mesh))) == 1
-            options = {"xla_pg_options": {"mesh": mesh}} if alike else None
             for members in mesh:
-                group = dist.new_group(members, pg_options=options)
+                group = dist.new_group(members, pg_options=_options(mesh))
                 if self.index in members:
                     self._groups[str(mesh)] = group
         return self._groups[str(mesh)]
@@ -49,3 +46,13 @@ class XlaRank(Rank):
     ) -> Tensor:
         mesh = groups and [list(group) for group in groups]
         return xm.all_gather(tensor, dim=dim, groups=mesh, pin_layout=pin_layout)
+
+
+def _options(mesh: list[list[int]]) -> dict[str, Any] | None:
+    """Told of all groups, every rank compiles the same program. They must be of one size."""
+    if len(set(map(len, mesh))) > 1:
+        return None
+    ranks = torch.arange(len(mesh) * len(mesh[0]))
+    # torch_xla works out the other rows, or the other columns, of a rectangle by itself.
+    rectangular = mesh in (ranks.view(len(mesh), -1).tolist(), ranks.view(-1, len(mesh)).T.tolist())
+    return {"xla_pg_options": {"spmd": True} if rectangular else {"mesh": mesh}}

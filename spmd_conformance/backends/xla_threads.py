@@ -10,12 +10,14 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from torch_xla import _XLAC
 
 from spmd_conformance.backends.protocol import RankFunction, Unsupported
@@ -26,69 +28,83 @@ T = TypeVar("T")
 _COLLECTIVE = re.compile(r"xla::(all_gather|cross_replica_sum|reduce_scatter|all_to_all|coll)")
 
 
+class _RanksDiffer(Exception):
+    pass
+
+
 class Lockstep:
-    """Lets the threads of one process run a collective together."""
+    """Lets the threads of one process run a collective together.
+
+    A program is run as one graph if all ranks trace the same. If not, as when only the root keeps
+    a result, it is traced again step by step: each collective together, and the rest rank by rank.
+    """
 
     def __init__(self, size: int) -> None:
         self.barrier = threading.Barrier(size)
-        self._graphs: list[bytes | None] = [None] * size
+        self._graphs: list[object] = [None] * size
         self._thread = threading.local()
-        self._stock_sync, self._stock_all_gather = torch_xla.sync, xm.all_gather
-        self._stock_all_reduce = xm.all_reduce
-        torch_xla.sync, xm.all_gather, xm.all_reduce = self._sync, self._gather, self._reduce
+        torch_xla.sync = self._sync
+        for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
+            setattr(xm, name, partial(self._step, getattr(xm, name)))
 
     def call(self, function: RankFunction, rank: XlaRank) -> dict[str, Tensor]:
         """Traces `function`, runs its graph with the other ranks, and reads its results."""
-        self._thread.gathered = []
-        try:
-            results = function(rank)
-            self._run_together(list(results.values()))
-            return {name: tensor.cpu() for name, tensor in results.items()}
-        except BaseException:
-            self.barrier.abort()
-            raise
-        finally:
-            _XLAC._clear_pending_irs(str(torch_xla.device()))
-            _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+        for stepwise in (False, True):
+            self._thread.stepwise = stepwise
+            try:
+                results = function(rank)
+                self._run_together(list(results.values()))
+                return {name: tensor.cpu() for name, tensor in results.items()}
+            except _RanksDiffer:
+                continue
+            except BaseException:
+                self.barrier.abort()
+                raise
+            finally:
+                _XLAC._clear_pending_irs(str(torch_xla.device()))
+                _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+        raise Unsupported(
+            "the ranks traced different collectives, and emulated devices can only run one together"
+        )
 
-    def _gather(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._stock_all_gather(*args, **kwargs)
-        self._thread.gathered.append(result)
+    def _step(self, collective: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        if not self._thread.stepwise:
+            return collective(*args, **kwargs)
+        xm.unlazy(_tensors((args, kwargs)))
+        result = collective(*args, **kwargs)
+        self._run_together(_tensors(result))
         return result
 
     def _sync(self, *args: Any, **kwargs: Any) -> None:
-        """`dist.gather` syncs between its all-gather and the copies that only the root makes."""
-        self._run_together(self._thread.gathered)
-        self._thread.gathered = []
+        """A real sync would run this rank's collectives alone. Step by step, none is pending."""
+        if not self._thread.stepwise:
+            self._agree_on(object())
+            raise _RanksDiffer
 
-    def _reduce(self, kind: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        """A pinned all-gather pads by rank and then sums. The padding is run first, alone."""
-        if isinstance(inputs, Tensor) and not _communicates([inputs]):
-            xm.unlazy([inputs])
-        return self._stock_all_reduce(kind, inputs, *args, **kwargs)
+    def _agree_on(self, graph: object) -> None:
+        self._graphs[torch_xla.runtime.global_ordinal()] = graph
+        self.barrier.wait()
+        alike = len(set(self._graphs)) == 1
+        self.barrier.wait()
+        if not alike:
+            raise _RanksDiffer
 
     def _run_together(self, tensors: Sequence[Tensor]) -> None:
         needed = _XLAC._check_tensor_need_materialization(list(tensors))
         pending = [tensor for tensor, waits in zip(tensors, needed, strict=True) if waits]
         graph = _XLAC._get_graph_hash(pending) if _communicates(pending) else None
-        self._graphs[torch_xla.runtime.global_ordinal()] = graph
-        leads = self.barrier.wait() == 0
-        alike = len(set(self._graphs)) == 1
-        if leads and alike and graph:
+        self._agree_on(graph)
+        if not graph:
+            xm.unlazy(pending)
+            return
+        if torch_xla.runtime.global_ordinal() == 0:
             _XLAC._xla_warm_up_cache(pending, [])
         self.barrier.wait()
-        if not alike:
-            raise Unsupported(
-                "the ranks traced different graphs, and emulated devices can only run one together"
-            )
-        if graph:
-            _, inputs = _XLAC._get_tensors_xla_device_data_node(pending)
-            results = _XLAC._run_cached_graph(graph, inputs)
-            for tensor, result in zip(pending, results, strict=True):
-                _XLAC._replace_xla_tensor(tensor, result)
-            _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
-        elif pending:
-            xm.unlazy(pending)
+        _, inputs = _XLAC._get_tensors_xla_device_data_node(pending)
+        for tensor, result in zip(pending, _XLAC._run_cached_graph(graph, inputs), strict=True):
+            _XLAC._replace_xla_tensor(tensor, result)
+        _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+        self.barrier.wait()  # A rank that raises next must not keep another from having run.
 
 
 class RankThreads:
@@ -123,6 +139,10 @@ class RankThreads:
         if errors:
             raise min(errors, key=lambda error: isinstance(error, threading.BrokenBarrierError))
         return [future.result() for future in futures]
+
+
+def _tensors(nested: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
 
 
 def _communicates(tensors: Sequence[Tensor]) -> bool:

@@ -70,17 +70,16 @@ class Draw:
         """The mesh of a second operand. DTensor has no operations across meshes."""
         return self.mesh() if self.gspmd and self.one_in(3) else other.mesh
 
-    def spec(self, mesh: MeshCase, rank: int, *, split: bool = False, tuples: bool = True) -> Spec:
+    def spec(self, mesh: MeshCase, rank: int, *, split: bool = False) -> Spec:
         """With `split`, some dimension is really split, where mesh and rank allow it."""
         order: Sequence[int] = range(len(mesh.shape))
         largest = mesh.shape.index(max(mesh.shape))
         if self.gspmd:  # DTensor nests the axes of a dimension in mesh order only.
             order = self.shuffled(order)
         dimensions: list[list[int]] = [[] for _ in range(rank)]
-        for axis in sorted(order, key=lambda axis: axis != largest) if not tuples else order:
-            free = [axes for axes in dimensions if tuples or not axes]
-            if free and ((split and axis == largest) or self._below(4)):
-                self.pick(free).append(axis)
+        for axis in order:
+            if dimensions and ((split and axis == largest) or self._below(4)):
+                self.pick(dimensions).append(axis)
         return self.spell(mesh, dimensions)
 
     def spell(self, mesh: MeshCase, dimensions: Sequence[Sequence[int]]) -> Spec:
@@ -114,14 +113,13 @@ class Draw:
         shape: Sequence[int] | None = None,
         even: bool | None = None,
         split: bool = False,
-        tuples: bool = True,
         pending: bool = False,
     ) -> TensorCase:
         """A sharded tensor; what is not given is drawn. With `pending`, it sometimes is."""
         mesh = mesh or self.mesh()
         if spec is None:
             rank = self.pick([r for r in ranks if r or not split]) if shape is None else len(shape)
-            spec = self.spec(mesh, rank, split=split, tuples=tuples)
+            spec = self.spec(mesh, rank, split=split)
         return TensorCase(
             shape=self.shape(mesh.parts(spec), even) if shape is None else tuple(shape),
             dtype=self.pick(dtypes),

@@ -22,6 +22,11 @@ class MeshCase(NamedTuple):
             for entry in entries
         )
 
+    def placements(self, spec: Spec) -> tuple[int | None, ...]:
+        """For each mesh axis, the dimension that it splits."""
+        split = {axis: dim for dim, axes in enumerate(self.axes_of(spec)) for axis in axes}
+        return tuple(split.get(axis) for axis in range(len(self.shape)))
+
     def parts(self, spec: Spec) -> tuple[int, ...]:
         """Into how many tiles each dimension is split."""
         return tuple(math.prod(self.shape[axis] for axis in axes) for axes in self.axes_of(spec))

@@ -26,7 +26,9 @@ class _ToLocal(torch.autograd.Function):
         return sharded
 
 
-def _to_local(wrapper: Any) -> Tensor:
+def _to_local(wrapper: Any, *, grad_placements: None = None) -> Tensor:
+    if grad_placements is not None:
+        raise ValueError("grad_placements has no meaning here: the gradient is the global one")
     local = _ToLocal.apply(unwrap(wrapper))
     if (wrapper.is_leaf or wrapper.retains_grad) and wrapper.grad is not None:
         local.grad = unwrap(wrapper.grad).detach().clone()

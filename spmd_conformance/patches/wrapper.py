@@ -49,6 +49,19 @@ class _Unwrap(torch.autograd.Function):
         return gradient
 
 
+class _Relink(torch.autograd.Function):
+    """Moves a wrapper's edge to where an in-place operation has left the plain tensor's."""
+
+    @staticmethod
+    def forward(ctx: Any, wrapper: Tensor, tensor: Tensor) -> Tensor:
+        ctx.mark_dirty(wrapper)
+        return wrapper
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, unwrap(gradient)
+
+
 def unwrap(tensor: Any) -> Tensor:
     """The plain tensor, such that gradients reach whichever of the two requires them."""
     if not isinstance(tensor, XLAShardedTensor):
@@ -61,12 +74,17 @@ def unwrap(tensor: Any) -> Tensor:
 def _owns_graph(wrapper: Any) -> bool:
     """True of a wrapper that was made a parameter, or that an autograd function returned."""
     with torch._C.DisableTorchFunctionSubclass():
-        return wrapper.requires_grad and not wrapper.global_tensor.requires_grad
+        return wrapper.requires_grad and _graph_holder(wrapper) is wrapper
 
 
 def _graph_holder(wrapper: Any) -> Tensor:
     plain = getattr(wrapper, "global_tensor", wrapper)  # The constructor asks before it is set.
-    return plain if plain.requires_grad else wrapper
+    # A linked wrapper follows its tensor even after that has been frozen.
+    return (
+        plain
+        if plain.requires_grad or isinstance(wrapper.grad_fn, _Wrap._backward_cls)
+        else wrapper
+    )
 
 
 def _linked(tensor: Tensor, build: Callable[[], Tensor]) -> Tensor:
@@ -86,8 +104,13 @@ def _torch_function(
         if function == Tensor.data.__set__:  # type: ignore[attr-defined]
             return _assign_data(*args)
         args, kwargs = tree_map_only(XLAShardedTensor, unwrap, arguments)
+        pairs = list(zip(tree_leaves(arguments), tree_leaves((args, kwargs)), strict=True))
+        edges = [(w, t, t.grad_fn) for w, t in pairs if isinstance(w, XLAShardedTensor)]
         result = function(*args, **kwargs)
-        given = dict(zip(map(id, tree_leaves((args, kwargs))), tree_leaves(arguments), strict=True))
+        for wrapper, tensor, edge in edges:
+            if tensor.grad_fn is not edge:
+                _Relink.apply(wrapper, tensor)
+        given = {id(unwrapped): argument for argument, unwrapped in pairs}
 
         def wrap(tensor: Tensor) -> Tensor:
             if id(tensor) in given or tensor.device.type != "xla":

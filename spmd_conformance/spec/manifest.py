@@ -47,7 +47,8 @@ def planned(profile: Profile, device_counts: Iterable[int]) -> list[tuple[Entry,
 @cache
 def digest() -> str:
     """The same in a checkout and in a wheel, whatever the line endings."""
-    sources = [*sorted(SUITES.glob("*.py")), PACKAGE / "backends" / "reference.py", MANIFEST]
+    sources = [*sorted(SUITES.glob("*.py")), MANIFEST]
+    sources += [PACKAGE / "backends" / name for name in ("readings.py", "reference.py")]
     sources += [path for room in _DECIDING_CODE for path in sorted((PACKAGE / room).glob("*.py"))]
     total = hashlib.sha256()
     for path in sources:

@@ -138,7 +138,8 @@ _ALL = (
        _C10D),
     _R("COLL-8", "MUST", "`broadcast` gives every rank the source's tensor, bit for bit.", _C10D),
     _R("COLL-9", "MUST", "`all_to_all` gives rank i part i of every rank, in rank order.", _C10D),
-    _R("COLL-10", "MUST", "`gather` gives process 0 each rank's tensor, in rank order.", _C10D),
+    _R("COLL-10", "MUST", "`gather` gives the group's process 0 each rank's tensor, in rank "
+       "order.", _C10D),
     _R("COLL-11", "SHOULD", "Collectives work in subgroups of unequal size.", _C10D),
 
     _R("SCAN-1", "MUST", "`scan` gives the values of a Python loop.", _SCAN, _G),
