@@ -34,6 +34,8 @@ class Live:
     """It certainly has no annotation."""
     from_bare: bool = False
     """It is a copy of a tensor that had no annotation."""
+    read: bool = False
+    """A step has read it since the last sync, or since it lost its annotation."""
     unsynced: frozenset = frozenset()
     """What has been done to it since the last sync."""
 
@@ -45,15 +47,23 @@ def draw_program(draw, theme):
         first = first._replace(held="wrapper" if draw.one_in(5) else "plain")
     program = Program(draw, first)
     names = [name for name in THEMES[theme] if draw.gspmd or name not in GSPMD_ONLY]
-    # Asking before each step lets Hypothesis delete any one of them.
-    while len(program.steps) < 20 and draw.integer(0, 11):
+
+    def one_more_step():
+        if not draw.integer(0, 11):
+            return False
+        # Always the same choices, so that a step keeps its meaning when an earlier one is deleted.
+        kin, name, number = draw.integer(0, 7), draw.pick(names), draw.integer(0, 19)
         # Stale caches and shared state show when a step recurs, or when steps meet on one tensor.
-        if program.choices and draw.one_in(4):
-            program.add(*draw.pick(program.choices))
-        elif program.choices and draw.one_in(2):
-            program.add(draw.pick(names), program.choices[-1][1])
+        if program.choices and kin >= 6:
+            program.add(*program.choices[number % len(program.choices)])
+        elif program.choices and kin >= 3:
+            program.add(name, program.choices[-1][1])
         else:
-            program.add(draw.pick(names), draw.integer(0, len(program.live) - 1))
+            program.add(name, number % len(program.live))
+        return True
+
+    while len(program.steps) < 20 and draw.together(one_more_step):
+        pass
     return {
         "steps": program.steps,
         "fixed": tuple(tensor.fixed for tensor in program.live),
@@ -94,8 +104,10 @@ class Program:
         tensor = self.live[index]
         if name in ("sync", "save_and_load"):
             for other in self.live:
+                other.read &= other.bare
                 other.bare &= not other.unsynced  # A sync gives its results a layout.
                 other.unsynced = frozenset()
+        tensor.read |= name not in ADDS_NO_TENSOR and name != "place"
         if name == "sync":
             self.steps.append((name,))
         elif name == "place":
@@ -130,6 +142,8 @@ class Program:
         if tensor.view or (name == "annotate" and not tensor.bare):
             return
         self.features.update(f"lays-out-an-unsynced-{what}" for what in tensor.unsynced)
+        if tensor.read:
+            self.features.add("lays-out-a-tensor-in-use")
         if tensor.unsynced and name != "clear":
             tensor.unsynced |= {"annotation"}
         if name == "clear":
@@ -152,7 +166,8 @@ class Program:
         if not partners:
             self.add("place", index)
             return
-        number = self.draw.pick(partners)
+        number = partners[self.draw.integer(0, MAX_LIVE) % len(partners)]
+        self.live[number].read = True
         self.steps.append((name, index, number))
         if name == "subtract":
             self.live.append(Live(tensor.shape, object(), unsynced=frozenset(["result"])))

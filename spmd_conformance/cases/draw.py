@@ -7,7 +7,7 @@ option therefore stands first everywhere.
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from spmd_conformance.cases.types import Axis, MeshCase, Spec, TensorCase
 from spmd_conformance.spec.profiles import GSPMD, Profile
@@ -24,8 +24,16 @@ _AXIS_NAMES = ("x", "y", "z", "w")
 
 
 class Draw:
-    def __init__(self, below: Callable[[int], int], devices: int, profile: Profile) -> None:
+    def __init__(
+        self,
+        below: Callable[[int], int],
+        devices: int,
+        profile: Profile,
+        together: Callable[[Callable[[], Any]], Any] = lambda build: build(),
+    ) -> None:
         self._below = below
+        self.together = together
+        """Calls a function whose choices Hypothesis can then delete as one."""
         self.devices = devices
         self.profile = profile
         self.gspmd = profile == GSPMD

@@ -34,12 +34,18 @@ class _Falsified(Exception):
 
 
 def strategy(check: Check, devices: int, profile: Profile) -> st.SearchStrategy[Inputs]:
-    return _cases(lambda below: check.draw(Draw(below, devices, profile)))
+    def build(draw: st.DrawFn) -> Inputs:
+        def together(part: Callable[[], Any]) -> Any:
+            return draw(_built(lambda _: part()))
+
+        return check.draw(Draw(lambda bound: draw(_below(bound)), devices, profile, together))
+
+    return _built(build)
 
 
 @st.composite
-def _cases(draw: st.DrawFn, build: Callable[[Callable[[int], int]], Inputs]) -> Inputs:
-    return build(lambda bound: draw(_below(bound)))
+def _built(draw: st.DrawFn, build: Callable[[st.DrawFn], Any]) -> Any:
+    return build(draw)
 
 
 @cache
