@@ -117,6 +117,17 @@ def partial_sharding_not_cleared(backend):
             stock(tensor)
 
 
+@xla("LAYOUT-11")
+def placements_count_dimensions_from_the_end(backend):
+    from torch.distributed.tensor import Shard
+
+    def placements(self):
+        own = self._spec.placements
+        return [Shard(self.dim() - 1 - p.dim) if p.is_shard() else p for p in own]
+
+    backend.xs.XLAShardedTensor.placements = property(placements)
+
+
 @xla("COPY-1")
 def clone_drops_partial_sharding(backend):
     @around(torch.Tensor, "clone")

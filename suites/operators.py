@@ -82,13 +82,9 @@ OPERATORS = {
     "conv2d": ("2aBC 3a22", lambda x, w: F.conv2d(x, w)),
     "max_pool2d": ("2aBC:below", lambda x: F.max_pool2d(x, 2)),
     "avg_pool2d": ("2aBC", lambda x: F.avg_pool2d(x, 2)),
-}
-
-# DTensor caches each operator's output shape, so two calls that differ in one number test its key.
-CALLED_TWICE = {
+    # DTensor caches each output's shape, so two calls that differ in one number test its key.
     "embedding-two-tables": (
         "2b 3b cd:index",
         lambda short, long, i: torch.cat([F.embedding(i % 2, short), F.embedding(i % 3, long)]),
     ),
 }
-ALL_OPERATORS = OPERATORS | CALLED_TWICE

@@ -6,14 +6,14 @@ import torch.nn.functional as F
 from spmd_conformance.cases.check import conformance
 from spmd_conformance.compare.observations import valued
 
-from .operators import ALL_OPERATORS, CALLED_TWICE, OPERATORS
+from .operators import OPERATORS
 from .steps import leaf, optimizer_for, parameter, place, train, weighted_sum
 
 
 def operands_of(draw, operator):
     mesh, sizes, operands = draw.mesh(axes=[1, 2, 2, 3] if draw.gspmd else [1, 2, 2]), {}, []
     held = "plain" if draw.gspmd and not draw.one_in(6) else "wrapper"
-    for written in ALL_OPERATORS[operator][0].split():
+    for written in OPERATORS[operator][0].split():
         dimensions, _, fill = written.partition(":")
         for name in dimensions:
             if name not in sizes:
@@ -31,13 +31,17 @@ def operands_of(draw, operator):
     return {"operator": operator, "operands": operands}
 
 
-@conformance("OP-1", operands_of, variants=OPERATORS, cases=2, min_devices=2)
+CALLED_TWICE = ["embedding-two-tables"]
+CALLED_ONCE = [name for name in OPERATORS if name not in CALLED_TWICE]
+
+
+@conformance("OP-1", operands_of, variants=CALLED_ONCE, cases=2, min_devices=2)
 @conformance(
     "OP-1", operands_of, variants=CALLED_TWICE, cases=2, min_devices=2, profiles=("dtensor",)
 )
 def test_operator(spmd, operator, operands):
     tensors = [(leaf if case.dtype == "float32" else place)(spmd, case) for case in operands]
-    result = ALL_OPERATORS[operator][1](*tensors)
+    result = OPERATORS[operator][1](*tensors)
     if result.is_floating_point():
         weighted_sum(spmd, result, operands[0]).backward()
     gradients = {f"grad {i}": valued(spmd, t.grad, "close") for i, t in enumerate(tensors)}

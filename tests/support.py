@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -103,6 +104,8 @@ def spawned(folder, *arguments, paths=("",)):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        # A shell's background jobs inherit an ignored SIGINT, which a terminal's do not.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             yield process

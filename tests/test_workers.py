@@ -183,12 +183,12 @@ def test_workers_killed_at_random_lose_no_result(scripted, kind):
         with contextlib.suppress(psutil.NoSuchProcess):
             worker.kill()
 
-    def run_under_fire(job):
+    def run_under_fire(job, **options):
         if (workers := workers_of(examiner)) and dice.random() < 0.06:
             # The kill lands before, during or after this case.
             killers.append(threading.Timer(dice.random() / 200, kill, [dice.choice(workers)]))
             killers[-1].start()
-        outcome = run(job)
+        outcome = run(job, **options)
         for killer in killers:
             killer.join()
         return outcome

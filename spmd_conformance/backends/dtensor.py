@@ -134,9 +134,7 @@ class DTensorBackend(Backend):
         return self._rank.to_device(host)
 
     def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
-        split = {axis: dim for dim, axes in enumerate(mesh.axes_of(spec)) for axis in axes}
-        placements = _placements(tuple(split.get(axis) for axis in range(len(mesh.shape))))
-        return distribute_tensor(tensor, self._mesh(mesh), placements)
+        return distribute_tensor(tensor, self._mesh(mesh), _placements(mesh.placements(spec)))
 
     def read(self, tensor: Tensor) -> Reading:
         if not isinstance(tensor, DTensor):
