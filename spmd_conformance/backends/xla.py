@@ -33,6 +33,11 @@ from spmd_conformance.spec.profiles import GSPMD
 
 # These only make LLVM's code generation cheaper. The HLO passes, sharding among them, are as usual.
 _EMULATION_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+# This halves it again, but a build that does not know a flag aborts.
+_OLD_EMITTERS_FLAG, _BUILDS_WITH_OLD_EMITTERS = (
+    "--xla_cpu_use_fusion_emitters=false",
+    ("2.8.1", "2.9.0"),
+)
 
 
 class XlaBackend(Backend):
@@ -60,6 +65,8 @@ class XlaBackend(Backend):
         import torch_xla.experimental.distributed_checkpoint
         import torch_xla.experimental.scan_layers
 
+        if device_type == "CPU" and torch_xla.__version__ in _BUILDS_WITH_OLD_EMITTERS:
+            os.environ["XLA_FLAGS"] = f"{_OLD_EMITTERS_FLAG} {os.environ['XLA_FLAGS']}"
         self.xla = torch_xla
         self.xs = torch_xla.distributed.spmd
         self.checkpoint = torch_xla.experimental.distributed_checkpoint
