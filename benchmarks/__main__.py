@@ -71,7 +71,7 @@ def bare(jobs):
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(pickle.dumps(jobs))
         seconds, output = python("-m", "benchmarks.bare", file.name)
-    return seconds, json.loads(output)
+    return seconds, json.loads(output.splitlines()[-1])  # Gloo prints too.
 
 
 def per_case():

@@ -3,7 +3,6 @@
 python -m benchmarks.bare JOBS reads a pickled list of jobs, and prints each one's seconds as JSON.
 """
 
-import contextlib
 import json
 import multiprocessing
 import pickle
@@ -40,7 +39,7 @@ def main(path):
     backend.preload()
     forking = multiprocessing.get_context("fork")
     seconds, position = forking.RawArray("d", len(jobs)), forking.RawValue("i")
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory() as folder:
         # The process is replaced only when the mode changes, or when XLA kills it.
         while position.value < len(jobs):
             arguments = backend, jobs, seconds, position, Path(folder)
