@@ -177,8 +177,10 @@ def sizes():
 
 def memory():
     for depth in ("standard", "deep"):
-        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "--spmd-devices=4")
-        show(f"{depth} depth, 4 devices", f"{run}, {run.peak_bytes / 2**30:.2f} GiB", "flat")
+        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "--spmd-devices=4", "-m", "copy")
+        show(
+            f"copy at {depth} depth, 4 devices", f"{run}, {run.peak_bytes / 2**30:.2f} GiB", "flat"
+        )
 
 
 PARTS = {

@@ -108,8 +108,10 @@ class Session:
         try:
             if self._runs_tests:
                 self._prepare()
-            elif self._server and self._recorder:
-                self._recorder.introduce(describe(self._settings.choice, self._server).environment)
+            elif self._needs_backend and self._recorder:
+                choice = self._settings.choice
+                service = self._server or choice.load()
+                self._recorder.introduce(describe(choice, service).environment)
             if self._recorder:
                 _check_users_deviations(self._settings)
         except InputError as error:

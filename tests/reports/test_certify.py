@@ -28,7 +28,7 @@ def test_the_reference_conforms_and_nothing_around_it_shrinks_the_run(tmp_path):
     (tmp_path / "meddler-1.dist-info/METADATA").write_text("Name: meddler\nVersion: 1")
     (tmp_path / "meddler-1.dist-info/entry_points.txt").write_text("[pytest11]\nmeddler = meddler")
     done = python(
-        *(*CERTIFY, "--spmd-backend", " Reference", "--spmd-devices", "4"),
+        *(*CERTIFY, "--spmd-backend", " Reference", "--spmd-devices", "4", "-n", "2"),
         cwd=tmp_path,
         PYTEST_ADDOPTS="-m copy --spmd-depth=quick",
         PYTEST_PLUGINS="meddler",
