@@ -14,6 +14,8 @@ ADDS_NO_TENSOR = {"copy", "reshard", "sync", "add_", "negate_", "annotate", "cle
 
 THEMES = {
     "copies": BASIC,
+    # With no sync and no new layout between them, every step meets pending work.
+    "unsynced": ["clone", "clone", "negate_", "add_", "double", "subtract"],
     "views": BASIC + VIEWS * 2 + ["add_", "negate_"],
     "gradients": [*BASIC, "backward", "backward", "to_local"],
     "everything": [*BASIC, *VIEWS, "backward", "scan", "save_and_load", "save_and_load"],

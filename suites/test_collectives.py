@@ -113,9 +113,15 @@ def native_gather(draw, variant):
     case = inputs(draw, variant)
     rank = len(case["x"].shape)
     dim = draw.integer(-rank, rank - 1) if rank else 0
+    if "dim" in variant:
+        dim = {"first": 0, "second": 1, "last": -1}[variant.split("-")[-2]]
     return {**case, "dim": dim, "pin_layout": variant.startswith("pinned")}
 
 
+DIMENSIONS = [f"unpinned-world-matrix-{which}-dim" for which in ("first", "second", "last")]
+
+
+@collective("COLL-5", native_gather, variants=DIMENSIONS, cases=1)
 @collective("COLL-4", native_gather, variants=["pinned-scalar", "unpinned-scalar"], cases=2)
 @collective("COLL-5", native_gather, variants=["pinned"], cases=3)
 @collective("COLL-5", native_gather, variants=["unpinned"], cases=6)

@@ -221,6 +221,15 @@ def stacked_layers(draw):
     return {"batch": batch, "weight": weight._replace(held="plain"), "count": draw.pick([2, 3, 1])}
 
 
+def layers_on_one_axis(draw, _):
+    style = {"mesh": draw.mesh(axes=[1]), "dtypes": ["float32"], "fills": ["mixed"], "split": True}
+    width = draw.integer(2, 9)
+    batch, weight = (draw.tensor(shape=(rows, width), **style) for rows in (3, width))
+    held_plain = {"batch": batch._replace(held="plain"), "weight": weight._replace(held="plain")}
+    return {**held_plain, "count": draw.pick([2, 3])}
+
+
+@conformance("SCAN-5", layers_on_one_axis, variants=["one-axis"], cases=1)
 @conformance("SCAN-5", stacked_layers, cases=3)
 def test_scan_layers_equals_a_loop(spmd, batch, weight, count):
     shift = TensorCase(weight.shape[1:], "float32", fill="mixed")
