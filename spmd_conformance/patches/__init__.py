@@ -16,7 +16,6 @@ from packaging.specifiers import SpecifierSet
 class Patch(NamedTuple):
     versions: str
     """The versions of torch_xla that it is for."""
-    effect: str
     install: Callable[[], None]
 
 
@@ -26,35 +25,14 @@ _applied: set[str] = set()
 def available() -> dict[str, Patch]:
     from spmd_conformance.patches import broadcast, checkpoint, local, scan, wrapper
 
-    tested = ">=2.7,<2.10"
+    versions = ">=2.7,<2.10"
     return {
-        "wrapper": Patch(
-            tested,
-            "The wrapper that `mark_sharding` returns passes gradients to the annotated tensor, "
-            "mixes with plain tensors, and supports `.data =` and `copy.deepcopy`.",
-            wrapper.install,
-        ),
-        "to_local": Patch(
-            tested,
-            "Adds `to_local` and `full_tensor` to the wrapper, with gradient flow.",
-            local.install,
-        ),
-        "scan": Patch(tested, "`scan` accepts wrappers.", scan.install),
-        "partial_checkpoint": Patch(
-            tested,
-            "A checkpoint keeps partially replicated tensors.",
-            checkpoint.install_deduplication,
-        ),
-        "host_snapshot": Patch(
-            tested,
-            "A snapshot copies host tensors, such as Adam's step count.",
-            checkpoint.install_host_copies,
-        ),
-        "broadcast": Patch(
-            tested,
-            "A broadcast ignores NaN and infinities in the receivers' buffers.",
-            broadcast.install,
-        ),
+        "wrapper": Patch(versions, wrapper.install),
+        "to_local": Patch(versions, local.install),
+        "scan": Patch(versions, scan.install),
+        "partial_checkpoint": Patch(versions, checkpoint.install_deduplication),
+        "host_snapshot": Patch(versions, checkpoint.install_host_copies),
+        "broadcast": Patch(versions, broadcast.install),
     }
 
 
