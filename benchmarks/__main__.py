@@ -2,37 +2,28 @@
 
 import argparse
 import json
-import pickle
 import statistics
 import tempfile
 import time
-from collections import Counter
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 
 import torch
-from hypothesis.database import InMemoryExampleDatabase
 
-from benchmarks.measure import best_of, python, suites
+from benchmarks.baselines import per_case
+from benchmarks.measure import best_of, python, show, suites
 from spmd_conformance import reference
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.examiner import Examiner
-from spmd_conformance.engine.jobs import Job
 from spmd_conformance.engine.runners import WorkerRunner
-from spmd_conformance.engine.search import Search
-from spmd_conformance.spec.depth import case_count
 from spmd_conformance.workers.client import Server
 
 PLACING = "test_layout.py::test_each_device_holds_its_tile"
 COMMAND = ("-m", "spmd_conformance")
-
-
-def show(what, figure, target=""):
-    print(f"{what:<52} {figure}" + (f"   [target: {target}]" if target else ""), flush=True)
 
 
 @cache
@@ -57,46 +48,6 @@ def runs():
         show(f"quick depth, 4 devices {' '.join(extra)}", in_imports(quick), "3 I")
     one = suites("suites/test_copy.py::test_clone_keeps_sharding[cpu4]")
     show("one test", in_imports(one), "1.5 I")
-
-
-def jobs_of(check, devices):
-    jobs = []
-    search = Search(check, devices, "gspmd", InMemoryExampleDatabase())
-    count = case_count(check.weight, "standard", devices)
-    search.sweep(lambda case: jobs.append(Job(check.program, case, check.mode, devices)), count, 0)
-    return jobs
-
-
-def bare(jobs):
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(pickle.dumps(jobs))
-        seconds, output = python("-m", "benchmarks.bare", file.name)
-    return seconds, json.loads(output.splitlines()[-1])  # Gloo prints too.
-
-
-def per_case():
-    """Ours and the two baselines, on the same cases on 4 devices."""
-    ours = suites("--spmd-devices=4")
-    results = {result["test"]: result for result in ours.report["results"]}
-    checks = [check for name, check in all_checks().items() if name in results]
-    jobs = [(check, job) for check in checks for job in jobs_of(check, 4)]
-    total, each = bare([job for _, job in jobs])
-    sample = checks[:: len(checks) // 5]
-    alone = statistics.mean(bare(jobs_of(check, 4))[0] for check in sample)
-    show("pytest, 4 devices", ours)
-    show("  bare loop", f"{total:.1f} s")
-    show("  a fresh process per test", f"{alone * len(checks):.0f} s, from {len(sample)} tests")
-    counts, bare_seconds, our_seconds = Counter(), Counter(), Counter()
-    for (check, _), seconds in zip(jobs, each, strict=True):
-        counts[check.requirement.area] += 1
-        bare_seconds[check.requirement.area] += seconds
-    for result in results.values():
-        our_seconds[result["area"]] += result["seconds"]
-    for area, count in counts.items():
-        with_us, without = (1000 * spent[area] / count for spent in (our_seconds, bare_seconds))
-        figure = f"{with_us:6.1f} ms a case, bare {without:6.1f} ms: "
-        figure += f"{with_us / without:.2f} times, {with_us - without:+.1f} ms"
-        show(f"  {area}", figure, "+3 ms" if area == "layout" else "1.25 times")
 
 
 @contextmanager
@@ -177,10 +128,8 @@ def sizes():
 
 def memory():
     for depth in ("standard", "deep"):
-        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "--spmd-devices=4", "-m", "copy")
-        show(
-            f"copy at {depth} depth, 4 devices", f"{run}, {run.peak_bytes / 2**30:.2f} GiB", "flat"
-        )
+        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "-n", "2")
+        show(f"pytest -n 2 at {depth} depth", f"{run}, {run.peak_bytes / 2**30:.2f} GiB", "flat")
 
 
 PARTS = {

@@ -30,6 +30,10 @@ class Run(NamedTuple):
         return f"{self.cases:,} cases in {self.seconds:.1f} s ({rate:.0f} a second)"
 
 
+def show(what, figure, target=""):
+    print(f"{what:<52} {figure}" + (f"   [target: {target}]" if target else ""), flush=True)
+
+
 def python(*arguments, cwd=ROOT, allowed=(0,)):
     """The seconds that a Python process takes, and its output."""
     started = time.perf_counter()
