@@ -31,7 +31,7 @@ def swept(name, count, seed=0, devices=4, profile="gspmd"):
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize("devices", [1, 2, 3, 4, 8])
 def test_every_check_has_enough_distinct_cases_for_every_depth(devices, profile):
-    """Without Hypothesis, which is ten times slower, and with a tenth of a sweep's attempts."""
+    """With a tenth of a sweep's attempts."""
     for check in all_checks().values():
         if check.applies(profile, devices):
             wanted = max(case_count(check.weight, depth, devices) for depth in DEPTHS)
@@ -68,13 +68,30 @@ def test_a_sweep_gives_distinct_cases_that_follow_the_seed():
     assert swept(ANY_TENSOR, 10, seed=1) != cases[:10]
 
 
-def test_hypothesis_profiles_do_not_change_the_cases():
-    cases, current = swept(ANY_TENSOR, 20), hypothesis.settings.get_current_profile_name()
+def recalled(check, devices, profile):
+    """A case that failed in a sweep, and what Hypothesis then starts to shrink from."""
+    search = Search(check, devices, profile, InMemoryExampleDatabase())
+    failed, tried = search.sweep(lambda inputs: True, 1, 0), []
+    search.shrink(tried.append)
+    return failed, tried
+
+
+@pytest.mark.parametrize(("devices", "profile"), [(8, "gspmd"), (256, "gspmd"), (6, "dtensor")])
+def test_hypothesis_draws_a_failed_case_again_from_its_bytes(devices, profile):
+    checks = [check for check in all_checks().values() if check.applies(profile, devices)]
+    for check in checks[::3]:
+        failed, tried = recalled(check, devices, profile)
+        assert tried == [failed], check.name
+
+
+def test_hypothesis_profiles_do_not_stop_shrinking():
+    current = hypothesis.settings.get_current_profile_name()
     hypothesis.settings.register_profile("odd", max_examples=1, phases=[], deadline=0.001)
     try:
         for profile in ("odd", "ci", "default"):
             hypothesis.settings.load_profile(profile)
-            assert swept(ANY_TENSOR, 20) == cases
+            failed, tried = recalled(all_checks()[ANY_TENSOR], 4, "gspmd")
+            assert tried == [failed]
     finally:
         hypothesis.settings.load_profile(current)
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from spmd_conformance.backends.protocol import Backend, Devices, Setup
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import (
@@ -68,11 +70,15 @@ class InlineRunner(Runner):
             self.runtimes.add(Runtime(*service.start(Setup(job.devices, job.mode, self._folder))))
             self._backends[job.devices] = service.backend
         self.history = [job]
+        # Idle OpenMP threads spin, on the cores that the backend needs.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # As in a worker, they say nothing of the verdict.
                 return execute(self._backends[job.devices], job)
         finally:
+            torch.set_num_threads(threads)
             _remove(self._folder)
 
 

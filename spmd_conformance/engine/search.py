@@ -1,15 +1,17 @@
-"""Draws a test's cases with Hypothesis, and shrinks a failing one.
+"""Draws a test's cases from seeded bytes, and shrinks a failing one with Hypothesis.
 
-Cases come from seeded bytes, through Hypothesis's `fuzz_one_input`. Its usual generator starts
-with near-minimal cases, which a test of ten compiles cannot afford, and mixes in constants from
-whichever modules are loaded, so that selecting one test would change its cases.
+Hypothesis's usual generator starts with near-minimal cases, which a test of ten compiles cannot
+afford, and mixes in constants from whichever modules are loaded, so that selecting one test would
+change its cases. Its `fuzz_one_input` does neither, but takes longer than many a case. So the bytes
+are read here as `fuzz_one_input` reads them, and it gets only those of a case that failed.
 """
 
 import contextlib
+import io
 import random
 import unittest
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
@@ -53,53 +55,40 @@ def _below(bound: int) -> st.SearchStrategy[int]:
     return st.integers(0, bound - 1)
 
 
+def _read_below(stream: io.BytesIO, bound: int) -> int:
+    bits = (bound - 1).bit_length()
+    while True:
+        value = int.from_bytes(stream.read((bits + 7) // 8), "big") % (1 << bits)
+        if value < bound:
+            return value
+
+
 class Search:
     """`database` keeps the failing case, for `shrink` and for later runs."""
 
     def __init__(
         self, check: Check, devices: int, profile: Profile, database: ExampleDatabase
     ) -> None:
+        self._check, self._devices, self._profile = check, devices, profile
+        self._database = database
         self._fails: Predicate
-        self._name = f"{check.name} {devices}"
-
-        # Every setting is given, so that no Hypothesis profile has a say.
-        @settings(
-            backend="hypothesis",
-            database=database,
-            deadline=None,
-            derandomize=False,
-            max_examples=100,
-            phases=[Phase.reuse, Phase.shrink],
-            print_blob=False,
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
-        )
-        @given(strategy(check, devices, profile))
-        def holds(inputs: Inputs) -> None:
-            if self._fails(inputs):
-                raise _Falsified(inputs)
-
-        self._holds: Any = holds
 
     def sweep(self, fails: Predicate, count: int, seed: int) -> Inputs | None:
         """Tries `count` distinct cases, and returns the first that fails."""
         seen: set[str] = set()
-
-        def fails_if_new(inputs: Inputs) -> bool:
-            before = len(seen)
-            seen.add(repr(inputs))
-            return len(seen) > before and fails(inputs)
-
-        self._fails = fails_if_new
-        entropy = random.Random(f"{seed} {self._name}")
-        try:
-            for _ in range(count * _ATTEMPTS_PER_CASE):
-                self._holds.hypothesis.fuzz_one_input(entropy.randbytes(_BYTES_PER_CASE))
-                if len(seen) == count:
-                    return None
-        except _Falsified as falsified:
-            return falsified.inputs
+        source = random.Random(f"{seed} {self._check.name} {self._devices}")
+        for _ in range(count * _ATTEMPTS_PER_CASE):
+            entropy = source.randbytes(_BYTES_PER_CASE)
+            below = partial(_read_below, io.BytesIO(entropy))
+            inputs = self._check.draw(Draw(below, self._devices, self._profile))
+            if (text := repr(inputs)) in seen:
+                continue
+            seen.add(text)
+            if fails(inputs):
+                self._keep(inputs, entropy)
+                return inputs
+            if len(seen) == count:
+                return None
         raise ValueError(f"the test has only {len(seen)} distinct cases, not {count}")
 
     def shrink(self, fails: Predicate) -> Inputs | None:
@@ -111,3 +100,30 @@ class Search:
         except _Falsified as falsified:
             return falsified.inputs
         return None
+
+    def _keep(self, failed: Inputs, entropy: bytes) -> None:
+        self._fails = lambda inputs: inputs == failed
+        with contextlib.suppress(_Falsified):
+            self._holds.hypothesis.fuzz_one_input(entropy)
+
+    @cached_property
+    def _holds(self) -> Any:
+        # Every setting is given, so that no Hypothesis profile has a say.
+        @settings(
+            backend="hypothesis",
+            database=self._database,
+            deadline=None,
+            derandomize=False,
+            max_examples=100,
+            phases=[Phase.reuse, Phase.shrink],
+            print_blob=False,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+            verbosity=Verbosity.quiet,
+        )
+        @given(strategy(self._check, self._devices, self._profile))
+        def holds(inputs: Inputs) -> None:
+            if self._fails(inputs):
+                raise _Falsified(inputs)
+
+        return holds

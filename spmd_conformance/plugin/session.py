@@ -1,6 +1,7 @@
 """Sets a run up in each of its processes: alone, as xdist's controller, or as its worker."""
 
 import dataclasses
+import importlib
 import pickle
 import tempfile
 from collections.abc import Generator
@@ -20,6 +21,9 @@ from spmd_conformance.workers.client import Server
 
 if TYPE_CHECKING:
     from spmd_conformance.engine.runners import Runner
+
+# The reference's first checkpoint and first optimizer take over a second to import these.
+_IMPORTED_BY_CASES = ("torch.distributed.checkpoint", "torch._dynamo")
 
 
 def begin(config: pytest.Config) -> None:
@@ -137,6 +141,10 @@ class Session:
         with quick_imports():
             from spmd_conformance.engine.runners import InlineRunner, WorkerRunner
             from spmd_conformance.plugin.items import Collection
+
+            for name in _IMPORTED_BY_CASES:
+                if self._server and not self._server.ready:  # This process would only wait.
+                    importlib.import_module(name)
 
         self._runner = (
             WorkerRunner(choice, self._server, settings.timeout)

@@ -2,7 +2,7 @@
 
 import ast
 import builtins
-import copy
+import pickle
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ def fragment_of(
     rewriter = _Rewriter(library, module)
     if owner:
         rewriter.scopes.append(_Scope(owner.body, owner))
-    node = copy.deepcopy(node)
+    node = pickle.loads(pickle.dumps(node))  # Several times faster than deepcopy.
     nodes = rewriter.block([node]) if isinstance(node, ast.stmt) else [rewriter.visit(node)]
     text = "\n".join(ast.unparse(ast.fix_missing_locations(new)) for new in nodes)
     # No string spans lines, so the text can be indented.

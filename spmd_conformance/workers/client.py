@@ -74,6 +74,11 @@ class Server:
             )
         return server
 
+    @property
+    def ready(self) -> bool:
+        """Whether a request would be answered without a wait."""
+        return (self.folder / "ready").exists()
+
     def describe(self) -> Any:
         return self.request(("describe",))
 

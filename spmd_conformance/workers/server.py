@@ -74,6 +74,7 @@ def _serve(folder: Path, listener: socket.socket) -> None:
     with quick_imports():
         service: Service = make_service()
     faulthandler.cancel_dump_traceback_later()
+    (folder / "ready").touch()
     while True:
         client, _ = listener.accept()
         # A client that was killed in mid-request must not take the server with it.
