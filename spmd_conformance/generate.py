@@ -69,7 +69,7 @@ def _section(entry: Deviation) -> str:
 def _deviation(entry: Deviation, seen_versions: list[str]) -> Iterator[str]:
     versions = ", ".join(SpecifierSet(entry.versions).filter(seen_versions))
     yield f"\n### {entry.id}\n"
-    yield f"{entry.reason} ([source]({entry.link}))\n"
+    yield entry.reason + f" ([source]({entry.link}))" * bool(entry.link) + "\n"
     yield f"- Breaks {', '.join(entry.requirements)} in {versions}."
     if entry.fixed_by:
         yield f"- Fixed by our [patch](patches.md) `{entry.fixed_by}`."
