@@ -16,6 +16,7 @@ from spmd_conformance.engine.examiner import Examiner
 from spmd_conformance.engine.runners import WorkerRunner
 from spmd_conformance.repro.script import ScriptWriter
 
+HANG_SECONDS = 8
 HEAVY_IMPORTS = {
     "xla": (
         "torch_xla.experimental.distributed_checkpoint",
@@ -28,13 +29,21 @@ HEAVY_IMPORTS = {
 needs_xla = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="no torch_xla")
 
 
+def hangs(deviation):
+    return "timeout" in deviation.kinds
+
+
 def examples(backend):
     """The backend's description, and what the example of each of its deviations gave."""
     choice, found = choice_of(backend), []
-    with serving(choice) as server, contextlib.closing(WorkerRunner(choice, server, 60)) as runner:
+    with (
+        serving(choice) as server,
+        contextlib.closing(WorkerRunner(choice, server, 60)) as runner,
+        contextlib.closing(WorkerRunner(choice, server, HANG_SECONDS)) as impatient,
+    ):
         deviations, _ = select([], True, runner.description.environment)
-        examiner = Examiner(choice, runner, deviations)
         for deviation in deviations:
+            examiner = Examiner(choice, impatient if hangs(deviation) else runner, deviations)
             check = all_checks()[deviation.example.test]
             verdict = examiner.judge(check, deviation.example.devices)(
                 parse(deviation.example.inputs)
@@ -64,10 +73,12 @@ def test_scripts_of_known_deviations(backend, tmp_path):
             pytest.skip("no deviation is known for this version")
         one_process = description._replace(processes=dict.fromkeys(description.processes, 1))
         stock = ScriptWriter(choice_of(backend), description)
+        impatient = ScriptWriter(choice_of(backend), description, HANG_SECONDS)
         patched = ScriptWriter(choice_of("xla-patched"), description)
         right = ScriptWriter(choice_of(REFERENCES[description.environment.profile]), one_process)
         for deviation, failure in found:
-            if not shows(ending := sandbox.run(stock.write(*failure)), failure[2]):
+            script = (impatient if hangs(deviation) else stock).write(*failure)
+            if not shows(ending := sandbox.run(script), failure[2]):
                 problems[deviation.id] = ending
             cure = patched if deviation.fixed_by else right
             if (ending := sandbox.run(cure.write(*failure))).status != 0:
