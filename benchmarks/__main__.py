@@ -5,6 +5,7 @@ import json
 import statistics
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -128,8 +129,9 @@ def sizes():
 
 def memory():
     for depth in ("standard", "deep"):
-        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "-n", "2")
+        run = suites(f"--spmd-depth={depth}", "--spmd-seed=0", "-n", "2", allowed=(0, 1))
         show(f"pytest -n 2 at {depth} depth", f"{run}, {run.peak_bytes / 2**30:.2f} GiB", "flat")
+        show("  its results", dict(Counter(result["status"] for result in run.report["results"])))
 
 
 PARTS = {

@@ -54,7 +54,7 @@ def best_of(times, *arguments, **options):
     return min(python(*arguments, **options)[0] for _ in range(times))
 
 
-def suites(*arguments):
+def suites(*arguments, allowed=(0,)):
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
         report = Path(folder, "report.json")
         command = [sys.executable, "-m", "pytest", "-q", f"--spmd-report={report}", *arguments]
@@ -68,7 +68,7 @@ def suites(*arguments):
                 with contextlib.suppress(psutil.Error):
                     peak = max(peak, child.memory_info().rss)
         seconds = time.perf_counter() - started
-        if process.returncode:
+        if process.returncode not in allowed:
             log.seek(0)
             raise RuntimeError(f"pytest {' '.join(arguments)} failed:\n{log.read()[-4000:]}")
         return Run(seconds, json.loads(report.read_text()), peak)
