@@ -6,6 +6,8 @@ import msgspec
 import pytest
 from support import ROOT, TESTS, reference_runner
 
+from spmd_conformance.cases.notation import facts
+from spmd_conformance.cases.types import TensorCase
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.conditions import check_conditions
 from spmd_conformance.deviations.model import MAX_BYTES, read
@@ -132,7 +134,9 @@ def test_bundled_and_documented_entries_can_hold(tmp_path):
     for file in (*bundled(), read(SAMPLE), read(tmp_path / "page.toml")):
         for entry in file.deviation:
             check_conditions(entry, all_checks().values())
-    assert [kind for kind in KINDS if f"| `{kind}` |" not in page] == []
+    tensor_facts = facts({"x": TensorCase((1,), "float32")})
+    traits = {name.partition(".")[2] for name in tensor_facts}
+    assert [name for name in (*KINDS, *traits) if f"| `{name}` |" not in page] == []
 
 
 def chosen(files=None, **environment):
