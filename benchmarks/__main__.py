@@ -101,11 +101,14 @@ def commands():
             page = best_of(3, *COMMAND, "report", path, "--out", folder / "page.html")
             show(f"a report of {len(results):,} results", f"diff {diff:.2f} s, page {page:.2f} s")
         (folder / "test_other.py").write_text("def test_other():\n    assert True\n")
-        with_us, without = (
-            best_of(15, "-m", "pytest", "test_other.py", *off, cwd=folder)
-            for off in ((), ("-p", "no:spmd_conformance"))
+        other = "-m", "pytest", "test_other.py"
+        # In pairs, since a machine's speed drifts by more than the difference.
+        added = statistics.median(
+            python(*other, cwd=folder)[0]
+            - python(*other, "-p", "no:spmd_conformance", cwd=folder)[0]
+            for _ in range(40)
         )
-        show("an unrelated project's pytest", f"{1000 * (with_us - without):+.0f} ms", "30 ms")
+        show("an unrelated project's pytest", f"{1000 * added:+.0f} ms", "30 ms")
 
 
 def backends():
