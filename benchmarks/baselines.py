@@ -5,19 +5,20 @@ import pickle
 import statistics
 import tempfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
-from hypothesis.database import InMemoryExampleDatabase
 
 from benchmarks.measure import python, show, suites
-from spmd_conformance.cases.notation import parse
+from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.selection import select
-from spmd_conformance.engine.jobs import Job
-from spmd_conformance.engine.search import Search
+from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.runners import WorkerRunner
 from spmd_conformance.reports.schema import Report
-from spmd_conformance.spec.depth import case_count
+from spmd_conformance.workers.client import Server
 
 DEVICES = 4
 ROUNDS = 3
@@ -25,16 +26,23 @@ ROUNDS = 3
 COMPILE_LITTLE = {("xla", "layout"), ("xla", "to_local")}
 
 
-def jobs_by_test(report):
-    """What each test ran: the examples of its known deviations, and the cases that it drew."""
-    examples = [deviation.example for deviation in select([], True, report.environment)[0]]
-    ran, jobs = {result.test for result in report.results}, {}
-    for name, check in all_checks().items():
-        if name in ran:
-            cases = [parse(e.inputs) for e in examples if (e.test, e.devices) == (name, DEVICES)]
-            search = Search(check, DEVICES, "gspmd", InMemoryExampleDatabase())
-            search.sweep(cases.append, case_count(check.weight, "standard", DEVICES), 0)
-            jobs[name] = [Job(check.program, case, check.mode, DEVICES) for case in cases]
+class Recording(WorkerRunner):
+    def run(self, job, meanwhile=None):
+        self.jobs.append(job)
+        return super().run(job, meanwhile)
+
+
+def jobs_by_test(backend, tests):
+    """Which cases a test runs depends on the deviations that it meets, so it is run to see."""
+    choice, jobs = BackendChoice(backend, BUILT_IN[backend]), {}
+    with closing(Server.launch(choice.load, 180)) as server:
+        runner = Recording(choice, server, 60)
+        examiner = Examiner(choice, runner, select([], True, runner.description.environment)[0])
+        for name, check in all_checks().items():
+            if name in tests:
+                jobs[name] = runner.jobs = []
+                examiner.examine(check, DEVICES)
+        runner.close()
     return jobs
 
 
@@ -54,13 +62,13 @@ def by_area(tests, amounts):
 
 def against_bare_loop(backend, *selection):
     """Each side's best of several rounds, taken in turn, since a machine's speed drifts."""
-    ours, theirs = [], []
+    ours, theirs, jobs = [], [], None
     for _ in range(ROUNDS):
         run = suites(f"--spmd-backend={backend}", f"--spmd-devices={DEVICES}", *selection)
         report = msgspec.convert(run.report, Report)
         spent = by_area([r.test for r in report.results], [r.seconds for r in report.results])
         ours.append(spent | Counter(whole=run.seconds))
-        jobs = jobs_by_test(report)
+        jobs = jobs or jobs_by_test(backend, {result.test for result in report.results})
         tests = [test for test in jobs for _ in jobs[test]]
         seconds, each = bare(backend, [job for test in jobs for job in jobs[test]])
         theirs.append(by_area(tests, each) | Counter(whole=seconds))

@@ -4,11 +4,14 @@ import itertools
 from types import SimpleNamespace
 
 import pytest
+from hypothesis.database import InMemoryExampleDatabase
 from scripted import marks, write_script
 
 from spmd_conformance.cases.notation import parse
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine import diagnosis
+from spmd_conformance.engine.judge import HarnessError
+from spmd_conformance.engine.search import Search
 
 ANY_TENSOR = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
 PROGRAM = all_checks()["test_programs.py::test_program[copies]"]
@@ -73,4 +76,39 @@ def test_the_database_replays_a_stored_failure_first(scripted, tmp_path):
     again = examiner.examine(ANY_TENSOR, 4)
     assert (again.failure.inputs, again.cases) == (first.failure.inputs, 1)
     write_script(examiner.script)
-    assert examiner.examine(ANY_TENSOR, 4).status == "pass"
+    replayed, dropped = (examiner.examine(ANY_TENSOR, 4) for _ in range(2))
+    assert (replayed.status, dropped.status) == ("pass", "pass")
+    assert dropped.cases == scripted().examine(ANY_TENSOR, 4).cases < replayed.cases
+
+
+def test_a_replayed_failure_is_still_shrunk(scripted, tmp_path):
+    first = scripted("raise", database=tmp_path).examine(PROGRAM, 4)
+    again = scripted("raise", database=tmp_path, shrink_seconds=100).examine(PROGRAM, 4)
+    assert len(parse(first.failure.inputs)["steps"]) > 1
+    assert [step[0] for step in parse(again.failure.inputs)["steps"]] == ["place"]
+
+
+@pytest.mark.parametrize(("fault", "status"), [("wrong values", "fail"), ("abort", "crash")])
+def test_a_failure_stands_if_the_backend_never_starts_again(scripted, monkeypatch, fault, status):
+    def wedged(*arguments):
+        write_script(examiner.script, "raise", "start")
+        return diagnosis.diagnose(*arguments)
+
+    examiner = scripted(fault, shrink_seconds=100)
+    monkeypatch.setattr("spmd_conformance.engine.examiner.diagnose", wedged)
+    result = examiner.examine(ANY_TENSOR, 4)
+    assert (result.status, bool(result.failure.repro)) == (status, True)
+    assert "cannot start" in examiner.stopped
+    assert examiner.stopped in result.message
+
+
+def test_an_error_ends_shrinking_at_once():
+    def broken(inputs):
+        tried.append(inputs)
+        raise HarnessError("the reference broke")
+
+    search, tried = Search(ANY_TENSOR, 4, "gspmd", InMemoryExampleDatabase()), []
+    search.sweep(lambda inputs: True, 1, 0)
+    with pytest.raises(HarnessError, match="the reference broke"):
+        search.shrink(broken)
+    assert len(tried) == 1

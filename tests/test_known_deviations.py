@@ -1,9 +1,12 @@
 """A known deviation excuses its own cases and its own way of failing, and nothing else."""
 
 import pytest
+from hypothesis.database import InMemoryExampleDatabase
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, Example
+from spmd_conformance.engine.jobs import Refused
+from spmd_conformance.engine.search import Search
 
 CHECK = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
 VECTOR = "{'x': TensorCase((4,), 'float32', MeshCase((4,), None, (0, 1, 2, 3)), (0,))}"
@@ -83,3 +86,38 @@ def test_an_example_that_passes_fails_the_run(scripted):
 def test_an_error_is_never_known(scripted, fault, inputs):
     everything = vectors_are_wrong(inputs, when={}, fails=["values", "raises", "crash", "result"])
     assert scripted(*fault, deviations=everything).examine(CHECK, 4).status == "error"
+
+
+def all_that_quick_draws(scripted):
+    """A deviation that describes each case of a quick run, but not every possible case."""
+    drawn = []
+    search = Search(CHECK, 4, "gspmd", InMemoryExampleDatabase())
+    search.sweep(drawn.append, scripted().examine(CHECK, 4).cases, 0)
+    tensors = [inputs["x"] for inputs in drawn]
+    return [{"x.rank": 1}, *({"x.rank": len(x.shape), "x.dtype": x.dtype} for x in tensors)]
+
+
+@pytest.mark.parametrize("beside_one_for_every_case", [False, True])
+def test_a_bug_cannot_hide_in_a_test_whose_cases_are_all_covered(
+    scripted, beside_one_for_every_case
+):
+    deviations = vectors_are_wrong(when=all_that_quick_draws(scripted), fails="raises")
+    if beside_one_for_every_case:
+        deviations += vectors_are_wrong(id="all", when={}, fails="raises", match="broke")
+    examiner = scripted("raise", deviations=deviations)
+    result = examiner.examine(CHECK, 4)
+    assert result.status == ("known" if beside_one_for_every_case else "fail")
+    assert result.cases == scripted().examine(CHECK, 4).cases + 2  # The example, and one more.
+
+
+def test_known_names_its_unsupported_cases(scripted, monkeypatch):
+    examiner = scripted("wrong values", when="vector", deviations=vectors_are_wrong())
+    run = examiner.backend.run
+
+    def without_matrices(job, meanwhile):
+        return Refused("no matrices") if len(job.inputs["x"].shape) > 1 else run(job, meanwhile)
+
+    monkeypatch.setattr(examiner.backend, "run", without_matrices)
+    result = examiner.examine(CHECK, 4)
+    assert result.status == "known"
+    assert "unsupported: no matrices" in result.message

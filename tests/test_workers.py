@@ -9,7 +9,7 @@ import threading
 import psutil
 import pytest
 from scripted import LAST_WORDS, marks, write_script
-from support import wait_until
+from support import drawing, wait_until
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine import runners
@@ -98,6 +98,17 @@ def test_an_exception_fails_the_case_and_keeps_the_worker(scripted):
     assert (result.status, result.failure.summary) == ("fail", "RuntimeError: it broke")
     assert_recovers(examiner)
     assert [worker.pid for worker in workers_of(examiner)] == marks(examiner.script.parent)
+
+
+def test_an_interrupted_case_leaves_no_reply_for_the_next(scripted):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    examiner = scripted()
+    job = examiner.judge(CHECK, 4).job(CHECK.draw(drawing(4)))
+    with pytest.raises(KeyboardInterrupt):
+        examiner.backend.run(job, meanwhile=interrupt)
+    assert_recovers(examiner)
 
 
 def test_a_worker_that_cannot_reset_is_replaced(scripted):

@@ -109,6 +109,7 @@ def _traits(case: TensorCase) -> dict[str, Fact]:
             for size, parts in zip(case.shape, case.parts, strict=True)
         ),
         "partial": case.mesh is not None and 1 < tiles < len(case.mesh.devices),
+        "mesh_rank": len(case.mesh.shape) if case.mesh else 0,
         "multi_axis": case.mesh is not None and max(case.mesh.shape) < len(case.mesh.devices),
         "permuted": case.mesh is not None and _permuted(case.mesh),
         "tuple_axes": any(isinstance(entry, tuple) for entry in case.spec),

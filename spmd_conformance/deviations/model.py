@@ -67,10 +67,13 @@ class Deviation(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_d
         """Whether a user gets a wrong result with no error."""
         return not {"raises", "crash", "timeout"}.issuperset(self.kinds)
 
+    def describes(self, facts: Facts) -> bool:
+        return any(_holds(condition, facts) for condition in self.conditions)
+
     def covers(self, facts: Facts, kind: str, summary: str) -> bool:
         return (
             kind in self.kinds
-            and any(_holds(condition, facts) for condition in self.conditions)
+            and self.describes(facts)
             and re.search(self.match, summary) is not None
         )
 

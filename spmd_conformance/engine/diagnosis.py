@@ -53,8 +53,8 @@ def diagnose(judge: Judge, search: Search | None, failure: Verdict, seconds: flo
     return Diagnosis(failure, earlier)
 
 
-class _OutOfTime(BaseException):
-    """Hypothesis would take an Exception for a failure, and go on shrinking."""
+class _OutOfTime(Exception):
+    pass
 
 
 def _shrink(judge: Judge, search: Search, failure: Verdict, deadline: float) -> Inputs | None:

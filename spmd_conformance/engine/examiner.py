@@ -4,7 +4,6 @@ import hashlib
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +25,11 @@ from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
 from spmd_conformance.engine.diagnosis import Diagnosis, diagnose
 from spmd_conformance.engine.jobs import Failed, Job, error_summary
-from spmd_conformance.engine.judge import HarnessError, Judge, Verdict
+from spmd_conformance.engine.judge import HarnessError, Judge
 from spmd_conformance.engine.messages import explain, failure_of, heading
 from spmd_conformance.engine.runners import InlineRunner, Runner
 from spmd_conformance.engine.search import Search
+from spmd_conformance.engine.tally import Tally
 from spmd_conformance.reports.schema import Failure, Result, Status
 from spmd_conformance.repro.modules import NoScript
 from spmd_conformance.repro.script import DEFAULT_SECONDS, ScriptWriter
@@ -37,25 +37,6 @@ from spmd_conformance.spec.depth import Depth, case_count
 
 _REFERENCE_OF_PROFILE = {"gspmd": "reference", "dtensor": "reference-dtensor"}
 _DEAD_TESTS_BEFORE_PROBE = 3
-
-
-@dataclass
-class _Tally:
-    compared: set[str] = field(default_factory=set)
-    known: dict[str, Verdict] = field(default_factory=dict)
-    unsupported: str | None = None
-    failure: Verdict | None = None
-
-    def add(self, verdict: Verdict) -> bool:
-        """Whether the case failed."""
-        if verdict.compared:
-            self.compared.add(repr(verdict.job.inputs))
-        for name in verdict.known:
-            self.known.setdefault(name, verdict)
-        self.unsupported = self.unsupported or verdict.unsupported
-        if verdict.unexplained:
-            self.failure = verdict
-        return bool(verdict.unexplained)
 
 
 class Examiner:
@@ -93,18 +74,17 @@ class Examiner:
 
     def examine(self, check: Check, devices: int) -> Result:
         started = time.perf_counter()
-        tally, failure = _Tally(), None
+        judge = self.judge(check, devices)
+        tally, failure = Tally(judge), None
         status: Status
         try:
-            status, message, failure = self._examine(self.judge(check, devices), tally)
-            self._notice_death(status, devices)
-        except BackendUnavailable as error:
-            self.stopped = str(error)
-            status, message = "error", str(error)
-        except HarnessError as error:
-            status, message = "error", str(error)
-        except Exception:
-            status, message = "error", f"the harness failed:\n{traceback.format_exc()}"
+            status, message, failure = self._examine(judge, tally)
+        except Exception as error:
+            status, message = "error", self._cause(error)
+            if tally.failure:  # It stands, though the backend may not have survived it.
+                status, finding, failure = self._failed(check, Diagnosis(tally.failure))
+                message = f"{finding}\nIt could not be made smaller: {message}"
+        self._notice_death(status, devices)
         requirement = check.requirement
         return Result(
             test=check.name,
@@ -120,7 +100,7 @@ class Examiner:
             failure=failure,
         )
 
-    def _examine(self, judge: Judge, tally: _Tally) -> tuple[Status, str, Failure | None]:
+    def _examine(self, judge: Judge, tally: Tally) -> tuple[Status, str, Failure | None]:
         check = judge.check
         if self.stopped:
             raise BackendUnavailable(self.stopped)
@@ -128,9 +108,7 @@ class Examiner:
         search = None if tally.failure else self._search(judge, tally)
         if tally.failure:
             found = diagnose(judge, search, tally.failure, self.shrink_seconds)
-            mismatch = found.verdict.unexplained[0]
-            status: Any = mismatch.kind if mismatch.kind in ("crash", "timeout") else "fail"
-            return status, *self._report(check, found, found.verdict.unexplained)
+            return self._failed(check, found)
         if stale:
             raise HarnessError(
                 f"the example of known deviation {', '.join(stale)} does not fail as described. "
@@ -139,10 +117,25 @@ class Examiner:
         if tally.known:
             verdict = next(iter(tally.known.values()))
             mismatches = list(dict.fromkeys(verdict.known.values()))
-            return "known", *self._report(check, Diagnosis(verdict), mismatches)
+            message, failure = self._report(check, Diagnosis(verdict), mismatches)
+            if tally.unsupported is not None:
+                message += f"\nSome cases are unsupported: {tally.unsupported}"
+            return "known", message, failure
         if tally.unsupported is not None:
             return "unsupported", tally.unsupported, None
         return "pass", "", None
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, BackendUnavailable):
+            self.stopped = str(error)
+        if isinstance(error, BackendUnavailable | HarnessError):
+            return str(error)
+        return f"the harness failed:\n{traceback.format_exc()}"
+
+    def _failed(self, check: Check, found: Diagnosis) -> tuple[Status, str, Failure]:
+        kind = found.verdict.kind
+        status: Any = kind if kind in ("crash", "timeout") else "fail"
+        return status, *self._report(check, found, found.verdict.unexplained)
 
     def _report(
         self, check: Check, found: Diagnosis, mismatches: Sequence[Mismatch]
@@ -157,7 +150,7 @@ class Examiner:
             message += f"\nThere is no repro script: {why}."
         return message, failure
 
-    def _try_examples(self, judge: Judge, tally: _Tally) -> list[str]:
+    def _try_examples(self, judge: Judge, tally: Tally) -> list[str]:
         """Returns the deviations whose example no longer fails."""
         stale = []
         for deviation in judge.deviations:
@@ -172,7 +165,7 @@ class Examiner:
                     stale.append(deviation.id)
         return stale
 
-    def _search(self, judge: Judge, tally: _Tally) -> Search:
+    def _search(self, judge: Judge, tally: Tally) -> Search:
         check, devices = judge.check, judge.devices
         database: ExampleDatabase = InMemoryExampleDatabase()
         folder = None
@@ -183,26 +176,35 @@ class Examiner:
         search = Search(check, devices, self.environment.profile, database)
 
         def fails(inputs: Inputs) -> bool:
-            if tally.failure:  # Replay stops at its first failure, which `diagnose` shrinks.
-                return inputs == tally.failure.job.inputs
             return tally.add(judge(inputs))
 
         if folder and folder.exists():
-            search.shrink(fails)
+            search.replay(fails)
         if not tally.failure:
             search.sweep(fails, case_count(check.weight, self.depth, devices), self.seed)
+        if not tally.failure and tally.least_cover():
+            # Known deviations could have hidden anything in every case so far.
+            search.sweep_further(
+                lambda inputs: tally.cover(inputs) < tally.least_cover() and fails(inputs),
+                tally.least_cover,
+            )
         return search
 
     def _notice_death(self, status: Status, devices: int) -> None:
         """Stops the run if the backend survives nothing, so as not to time out on every test."""
         self._dead_tests = self._dead_tests + 1 if status in ("crash", "timeout") else 0
-        if self._dead_tests >= _DEAD_TESTS_BEFORE_PROBE:
+        if self.stopped or self._dead_tests < _DEAD_TESTS_BEFORE_PROBE:
+            return
+        try:
             outcome = self.backend.run(Job(_place_a_tensor, {}, "spmd", devices))
-            if isinstance(outcome, Failed) and outcome.kind != "raises":
-                self.stopped = (
-                    f"backend {self.choice.name} died in {self._dead_tests} tests in a row, and "
-                    f"also when it only placed one tensor: {outcome.summary}\n{outcome.detail}"
-                ).strip()
+        except BackendUnavailable as error:
+            self.stopped = str(error)
+            return
+        if isinstance(outcome, Failed) and outcome.kind != "raises":
+            self.stopped = (
+                f"backend {self.choice.name} died in {self._dead_tests} tests in a row, and "
+                f"also when it only placed one tensor: {outcome.summary}\n{outcome.detail}"
+            ).strip()
 
 
 def _place_a_tensor(spmd: Backend) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from spmd_conformance.cases.check import Check
-from spmd_conformance.cases.notation import facts
+from spmd_conformance.cases.notation import Facts, facts
 from spmd_conformance.cases.types import Inputs
 from spmd_conformance.compare.mismatches import Mismatch, compare
 from spmd_conformance.deviations.conditions import check_facts
@@ -56,6 +56,9 @@ class Judge:
     def job(self, inputs: Inputs) -> Job:
         return Job(self.check.program, inputs, self.check.mode, self.devices)
 
+    def facts(self, inputs: Inputs) -> Facts:
+        return facts({**inputs, **check_facts(self.check, self.devices)})
+
     def __call__(self, inputs: Inputs) -> Verdict:
         job = self.job(inputs)
         on_reference = cache(partial(self._reference.run, job))
@@ -88,7 +91,7 @@ class Judge:
         """Each mismatch needs a deviation of its own: one known bug excuses no other."""
         if not (mismatches and self.deviations):
             return mismatches, {}
-        true_of_case = facts({**inputs, **check_facts(self.check, self.devices)})
+        true_of_case = self.facts(inputs)
         unexplained, known = [], {}  # type: ignore[var-annotated]
         for mismatch in mismatches:
             covering = [

@@ -124,7 +124,13 @@ class WorkerRunner(Runner):
             slot = self._slots[key]
             slot.history.append(job)
             self.history = slot.history
-            outcome, reusable = self._ask(slot, job, meanwhile)
+            try:
+                outcome, reusable = self._ask(slot, job, meanwhile)
+            except BaseException:
+                # As when pytest-timeout interrupts: the next case would get this one's reply.
+                with suppress(ServerLost):
+                    self._end(self._slots.pop(key))
+                raise
             _remove(slot.folder / "case")
             if not reusable or self._worn_out(slot):
                 self.restart(job)

@@ -10,13 +10,14 @@ import contextlib
 import io
 import random
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
+from itertools import islice, takewhile
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import strategies as st
-from hypothesis.database import ExampleDatabase
+from hypothesis.database import ExampleDatabase, ReadOnlyDatabase
 from hypothesis.errors import Unsatisfiable
 
 from spmd_conformance.cases.check import Check
@@ -26,6 +27,7 @@ from spmd_conformance.spec.profiles import Profile
 
 _BYTES_PER_CASE = 4096
 _ATTEMPTS_PER_CASE = 100
+_FURTHER_DRAWS = 100
 
 Predicate = Callable[[Inputs], bool]
 
@@ -33,6 +35,17 @@ Predicate = Callable[[Inputs], bool]
 class _Falsified(Exception):
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
+
+
+class _StillFails(Exception):
+    pass
+
+
+class _Abandoned(BaseException):
+    """Carries an error past Hypothesis, which would take it for a failure and shrink that."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 def strategy(check: Check, devices: int, profile: Profile) -> st.SearchStrategy[Inputs]:
@@ -72,24 +85,35 @@ class Search:
         self._check, self._devices, self._profile = check, devices, profile
         self._database = database
         self._fails: Predicate
+        self._source = random.Random()
+        self._seen: set[str] = set()
 
     def sweep(self, fails: Predicate, count: int, seed: int) -> Inputs | None:
         """Tries `count` distinct cases, and returns the first that fails."""
-        seen: set[str] = set()
-        source = random.Random(f"{seed} {self._check.name} {self._devices}")
-        for _ in range(count * _ATTEMPTS_PER_CASE):
-            entropy = source.randbytes(_BYTES_PER_CASE)
-            below = partial(_read_below, io.BytesIO(entropy))
-            inputs = self._check.draw(Draw(below, self._devices, self._profile))
-            if (text := repr(inputs)) in seen:
-                continue
-            seen.add(text)
+        self._source.seed(f"{seed} {self._check.name} {self._devices}")
+        self._seen.clear()
+        failed = self._first(fails, islice(self._new_cases(count * _ATTEMPTS_PER_CASE), count))
+        if failed is None and len(self._seen) < count:
+            raise ValueError(f"the test has only {len(self._seen)} distinct cases, not {count}")
+        return failed
+
+    def sweep_further(self, fails: Predicate, wanted: Callable[[], object]) -> None:
+        """Goes on from the last sweep for a limited number of draws, as long as `wanted`."""
+        self._first(fails, takewhile(lambda _: wanted(), self._new_cases(_FURTHER_DRAWS)))
+
+    def replay(self, fails: Predicate) -> None:
+        """Tries the cases in the database, up to the first that fails."""
+
+        def passes_or_ends(inputs: Inputs) -> bool:
             if fails(inputs):
-                self._keep(inputs, entropy)
-                return inputs
-            if len(seen) == count:
-                return None
-        raise ValueError(f"the test has only {len(seen)} distinct cases, not {count}")
+                raise _StillFails  # A plain failure would be shrunk, with no time limit.
+            return False
+
+        # Read-only, or Hypothesis would file that case as shrunk, and never shrink it.
+        reader = Search(self._check, self._devices, self._profile, ReadOnlyDatabase(self._database))
+        with contextlib.suppress(_StillFails):
+            reader.shrink(passes_or_ends)
+            self.shrink(lambda inputs: False)  # They all pass now, so they are dropped.
 
     def shrink(self, fails: Predicate) -> Inputs | None:
         """The smallest case for which `fails` holds, starting from those in the database."""
@@ -99,6 +123,24 @@ class Search:
                 self._holds()
         except _Falsified as falsified:
             return falsified.inputs
+        except _Abandoned as abandoned:
+            raise abandoned.error from None
+        return None
+
+    def _new_cases(self, draws: int) -> Iterator[tuple[Inputs, bytes]]:
+        for _ in range(draws):
+            entropy = self._source.randbytes(_BYTES_PER_CASE)
+            below = partial(_read_below, io.BytesIO(entropy))
+            inputs = self._check.draw(Draw(below, self._devices, self._profile))
+            if (text := repr(inputs)) not in self._seen:
+                self._seen.add(text)
+                yield inputs, entropy
+
+    def _first(self, fails: Predicate, cases: Iterator[tuple[Inputs, bytes]]) -> Inputs | None:
+        for inputs, entropy in cases:
+            if fails(inputs):
+                self._keep(inputs, entropy)
+                return inputs
         return None
 
     def _keep(self, failed: Inputs, entropy: bytes) -> None:
@@ -123,7 +165,11 @@ class Search:
         )
         @given(strategy(self._check, self._devices, self._profile))
         def holds(inputs: Inputs) -> None:
-            if self._fails(inputs):
+            try:
+                failed = self._fails(inputs)
+            except Exception as error:
+                raise _Abandoned(error) from None
+            if failed:
                 raise _Falsified(inputs)
 
         return holds
