@@ -30,6 +30,20 @@ def check_writable(path: Path) -> None:
     _write_beside(path, b"", keep=False)
 
 
+def set_aside(path: Path) -> None:
+    """An earlier result is then not taken for that of a run which writes none, nor is it lost."""
+    try:
+        Path(os.path.realpath(path)).replace(superseded(path))
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise InputError(f"cannot rename {path} to {superseded(path)}: {error.strerror}") from error
+
+
+def superseded(path: Path) -> Path:
+    return Path(f"{os.path.realpath(path)}.superseded")
+
+
 def _write_beside(path: Path, content: bytes, keep: bool) -> None:
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{uuid.uuid4().hex}.tmp"

@@ -21,7 +21,7 @@ def statuses(run):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("how", ["Ctrl-C", "SIGKILL"])
+@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL"])
 def test_nothing_outlives_an_ended_run(scratch, how, workers):
     options = [*options_for(scratch, "hang with a child", when="matrix"), *SMALL, "-n", workers]
     with spawned(scratch, *options, paths=[SCALARS, MATRICES]) as process:
@@ -31,7 +31,7 @@ def test_nothing_outlives_an_ended_run(scratch, how, workers):
             process.kill()
             wait_until(lambda: not leftovers(scratch / "tmp"))
             return
-        os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, signal.SIGINT) if how == "Ctrl-C" else process.terminate()
         run = finish(process, scratch)
     assert leftovers(scratch / "tmp") == []
     assert (run.code, statuses(run)) == (pytest.ExitCode.INTERRUPTED, ["pass"])
@@ -44,10 +44,12 @@ def test_nothing_outlives_an_ended_run(scratch, how, workers):
     [("raise", 0, "RuntimeError: it broke"), ("abort", 1, "killed by SIGABRT")],
 )
 def test_a_backend_that_fails_to_import_never_passes(scratch, fault, workers, cause):
+    (scratch / "report.json").write_text("last night's")
     with spawned(scratch, *options_for(scratch, fault, "import"), "-n", workers) as process:
         run = finish(process, scratch)
     assert (run.code, run.report) == (pytest.ExitCode.USAGE_ERROR, None)
     assert cause in run.output
+    assert (scratch / "report.json.superseded").read_text() == "last night's"
     wait_until(lambda: not leftovers(scratch / "tmp"))
 
 
@@ -196,3 +198,11 @@ def test_an_option_may_name_an_existing_file_outside_the_checkout(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert " 1 passed" in done.stdout
     assert b"test_scalar_is_replicated" in report.read_bytes()
+    assert list(tmp_path.iterdir()) == [report]
+
+
+def test_our_options_in_another_project_do_not_pass_for_a_check(tmp_path):
+    (tmp_path / "test_theirs.py").write_text("def test_theirs(): assert __name__")
+    done = python("-m", "pytest", "--spmd-backend=reference", cwd=tmp_path)
+    assert done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert "use `spmd-conformance run`" in done.stdout

@@ -36,7 +36,8 @@ def _is_conformance_run(config: pytest.Config) -> bool:
     """False for the product's own tests, which share a checkout with the suites."""
     if hasattr(config, "workerinput"):
         return "spmd_settings" in config.workerinput
-    if config.option.spmd_backend is not None or config.option.pyargs:
+    typed = any(str(word).startswith("--spmd-") for word in config.invocation_params.args)
+    if typed or config.option.spmd_backend is not None or config.option.pyargs:
         return True
     paths = [
         Path(config.invocation_params.dir, a.partition("::")[0]).resolve() for a in config.args

@@ -1,5 +1,6 @@
 """Gathers the results in the controlling process, and writes the report and the summary."""
 
+import contextlib
 import hashlib
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -13,7 +14,7 @@ from spmd_conformance import __version__
 from spmd_conformance.deviations.model import Deviation
 from spmd_conformance.deviations.selection import select
 from spmd_conformance.errors import InputError
-from spmd_conformance.files import write_atomically
+from spmd_conformance.files import superseded, write_atomically
 from spmd_conformance.plugin.ids import key_of
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.summary import header_lines, summary_lines
@@ -146,6 +147,11 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._config.option.collectonly:
             return
+        if session.exitstatus == pytest.ExitCode.OK and not (self._selected or self._results):
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+            self._notes.append(
+                "no conformance test ran; outside a checkout, use `spmd-conformance run`"
+            )
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             if self._stopped:  # xdist passes a worker's stop on as an interruption.
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -163,6 +169,8 @@ class Recorder:
         if report and self.settings.report:
             try:
                 write_atomically(self.settings.report, msgspec.json.encode(report) + b"\n")
+                with contextlib.suppress(OSError):
+                    superseded(self.settings.report).unlink()
             except InputError as error:
                 self._stopped = str(error)
         if self._stopped and session.exitstatus in (0, pytest.ExitCode.NO_TESTS_COLLECTED):

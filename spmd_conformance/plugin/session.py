@@ -3,7 +3,9 @@
 import dataclasses
 import importlib
 import pickle
+import signal
 import tempfile
+import threading
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,7 @@ import pytest
 from spmd_conformance import hardware
 from spmd_conformance.engine.description import describe
 from spmd_conformance.errors import InputError
-from spmd_conformance.files import check_writable
+from spmd_conformance.files import check_writable, set_aside
 from spmd_conformance.imports import quick_imports
 from spmd_conformance.plugin.options import Settings, settings_from
 from spmd_conformance.plugin.recorder import Recorder
@@ -35,10 +37,25 @@ def begin(config: pytest.Config) -> None:
         settings = _one_owner(config, settings_from(config))
         if settings.report:
             check_writable(settings.report)
+            if not config.option.collectonly:
+                set_aside(settings.report)
+        _interrupt_on_sigterm(config)
         recorder = Recorder(config, settings)
         config.pluginmanager.register(recorder, "spmd-recorder")
         session = Session(config, settings, recorder)
     config.pluginmanager.register(session, "spmd-session")
+
+
+def _interrupt_on_sigterm(config: pytest.Config) -> None:
+    """A cancelled or preempted job then still writes its report, as after Ctrl-C."""
+    ours = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if ours and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+        def restore() -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+        config.add_cleanup(restore)
 
 
 def _one_owner(config: pytest.Config, settings: Settings) -> Settings:
