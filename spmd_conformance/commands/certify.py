@@ -66,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _certify(folder: Path, arguments: argparse.Namespace) -> int:
     options = _earlier_options(folder, arguments)
     options |= {name: given for name in _RUN_OPTIONS if (given := vars(arguments)[name])}
+    discarded = _take(folder / JOURNAL) if arguments.overwrite else None
     status = run_pytest(
         [
             *suite_arguments(),
@@ -77,6 +78,8 @@ def _certify(folder: Path, arguments: argparse.Namespace) -> int:
         ]
     )
     if status == _USAGE_ERROR:
+        if discarded:  # A mistyped option costs nothing.
+            write_atomically(folder / JOURNAL, discarded)
         raise InputError("no test was run")
     kept = journal.recover(folder / JOURNAL)
     if kept is None:
@@ -85,9 +88,15 @@ def _certify(folder: Path, arguments: argparse.Namespace) -> int:
     return _conclude(folder, kept)
 
 
+def _take(path: Path) -> bytes | None:
+    content = path.read_bytes() if path.exists() else None
+    path.unlink(missing_ok=True)
+    return content
+
+
 def _earlier_options(folder: Path, arguments: argparse.Namespace) -> dict[str, list[str]]:
     if arguments.overwrite:
-        (folder / JOURNAL).unlink(missing_ok=True)
+        return {}
     earlier = journal.recover(folder / JOURNAL)
     finished = (folder / CERTIFICATE).exists()
     if arguments.resume:
@@ -100,7 +109,7 @@ def _earlier_options(folder: Path, arguments: argparse.Namespace) -> dict[str, l
             f"{folder} holds an unfinished run with {counted(len(earlier.findings), 'result')}: "
             "--resume completes it, and --overwrite discards it"
         )
-    if finished and not arguments.overwrite:
+    if finished:
         raise InputError(f"{folder} holds a certificate: choose another --out, or --overwrite it")
     return {}
 

@@ -79,7 +79,9 @@ def devices_used(report: Report) -> str:
 def title(report: Report) -> str:
     patches = ", ".join(report.environment.patches)
     patched = f" with patches ({patches})" if patches else ""
-    return f"{backend_name(report)}{patched} on {devices_used(report)}"
+    precision = report.environment.precision
+    tolerant = "" if precision == "float64" else f", with the tolerances of {precision}"
+    return f"{backend_name(report)}{patched} on {devices_used(report)}{tolerant}"
 
 
 def gist(result: Result) -> str:

@@ -11,6 +11,7 @@ from support import ROOT, SMALL, drawing, environment, leftovers, python, run_he
 from synthetic import command, first, passing, saved, spoiled
 
 from spmd_conformance.catalog import all_checks
+from spmd_conformance.commands import certify
 from spmd_conformance.reports import journal
 from spmd_conformance.reports.storage import read_certificate
 
@@ -175,9 +176,16 @@ def test_a_damaged_line_is_not_skipped(unfinished):
     assert "is damaged" in err
 
 
-def test_overwrite_discards_the_run(unfinished, capfd):
+def test_overwrite_discards_the_run(unfinished, monkeypatch):
+    monkeypatch.setattr(certify, "run_pytest", lambda _: pytest.ExitCode.INTERRUPTED)
+    code = command("certify", "--out", unfinished.parent, "--overwrite").code
+    assert (code, unfinished.exists()) == (certify.UNFINISHED, False)
+
+
+def test_overwrite_with_a_bad_option_keeps_the_run(unfinished, capfd):
+    before = unfinished.read_bytes()
     code = command("certify", "--out", unfinished.parent, "--overwrite", "--spmd-backend=nil").code
-    assert (code, unfinished.exists()) == (2, False)
+    assert (code, unfinished.read_bytes()) == (2, before)
     assert "unknown backend 'nil'" in capfd.readouterr().err
 
 

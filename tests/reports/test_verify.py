@@ -14,11 +14,15 @@ def verify(folder, certificate, *options):
     [
         (passing(), "CONFORMANT: acme 1.0 on 2, 4 emulated CPU devices"),
         (passing([8], depth="deep", device_type="TPU"), "CONFORMANT: acme 1.0 on 8 real TPU"),
+        (
+            passing(precision="bfloat16"),
+            "CONFORMANT: acme 1.0 on 2, 4 emulated CPU devices, with the tolerances of bfloat16",
+        ),
         (passing(patches=["fix"]), "CONFORMANT: acme 1.0 with patches (fix) on"),
         (passing([1]), "INCONCLUSIVE: acme 1.0 on 1 emulated CPU device\n"),
         (spoiled(passing(), "known"), "NOT CONFORMANT"),
     ],
-    ids=["emulated", "hardware", "patched", "one device", "known deviation"],
+    ids=["emulated", "hardware", "tolerant", "patched", "one device", "known deviation"],
 )
 def test_a_sound_certificate_verifies_whatever_its_verdict(tmp_path, report, headline):
     code, out, _ = verify(tmp_path, certificate_of(report))
