@@ -155,6 +155,7 @@ def chosen(files=None, **environment):
         ({"version": "1.3.0"}, ["no-scalars"]),
         ({"device_type": "TPU"}, ["no-scalars"]),
         ({"patches": ["padding"]}, ["no-scalars"]),
+        ({"patches": ["Padding"]}, ["no-scalars"]),
     ],
 )
 def test_entries_apply_by_version_device_and_patch(environment, ids):
@@ -166,6 +167,11 @@ def test_nothing_is_assumed_of_an_unseen_version(version):
     ids, note = chosen(version=version)
     assert ids == []
     assert f"acme {version} has not been seen before" in note
+
+
+def test_a_seen_version_may_be_copied_with_its_suffix():
+    file = msgspec.structs.replace(read(SAMPLE), seen_versions=["1.2.0+cpu"])
+    assert chosen([file], version="1.2.0+cpu") == (["uneven-tiles", "no-scalars"], "")
 
 
 def test_another_backends_file_is_not_used():

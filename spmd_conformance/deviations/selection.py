@@ -21,8 +21,7 @@ def select(
     users: Sequence[DeviationFile], with_bundled: bool, environment: Environment
 ) -> tuple[list[Deviation], list[str]]:
     """The deviations in force, and a note for each file that is not used."""
-    # torch's own builds differ in a suffix; any other suffix is a vendor's build, not yet seen.
-    version = re.sub(r"\+(cpu|cu\d+)$", "", environment.version.lower())
+    version = _release(environment.version)
     names = {environment.family.lower(), environment.backend.lower()}
     files = [file for file in (bundled() if with_bundled else ()) if file.backend in names]
     entries: list[Deviation] = []
@@ -30,7 +29,7 @@ def select(
     for file in (*files, *users):
         if file.backend.lower() not in names:
             notes.append(f"the deviations for {file.backend} do not apply to {environment.backend}")
-        elif file.seen_versions and version not in file.seen_versions:
+        elif file.seen_versions and version not in map(_release, file.seen_versions):
             notes.append(
                 f"{file.backend} {environment.version} has not been seen before, so no known "
                 f"deviation is assumed (seen: {', '.join(file.seen_versions)})"
@@ -49,9 +48,14 @@ def select(
     return entries, notes
 
 
+def _release(version: str) -> str:
+    """torch's own builds differ in a suffix; any other suffix is a vendor's build."""
+    return re.sub(r"\+(cpu|cu\d+)$", "", version.lower())
+
+
 def _applies(entry: Deviation, version: str, environment: Environment) -> bool:
     return (
         (not entry.versions or SpecifierSet(entry.versions).contains(version, prereleases=True))
         and (not entry.device_types or environment.device_type in entry.device_types)
-        and entry.fixed_by not in environment.patches
+        and entry.fixed_by not in map(str.lower, environment.patches)
     )
