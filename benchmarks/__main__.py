@@ -122,7 +122,7 @@ def sizes():
         show(
             f"quick layout and copy, {devices} devices", f"{run}, {run.peak_bytes / 2**30:.2f} GiB"
         )
-    for side in (32, 64):
+    for side in (32, 64, 128):
         started = time.perf_counter()
         mesh = reference.Mesh(range(side * side), (side, side))
         tensor = reference.shard(torch.ones(2 * side, 2 * side), mesh, (0, 1))
