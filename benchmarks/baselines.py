@@ -35,14 +35,15 @@ class Recording(WorkerRunner):
 def jobs_by_test(backend, tests):
     """Which cases a test runs depends on the deviations that it meets, so it is run to see."""
     choice, jobs = BackendChoice(backend, BUILT_IN[backend]), {}
-    with closing(Server.launch(choice.load, 180)) as server:
-        runner = Recording(choice, server, 60)
+    with (
+        closing(Server.launch(choice.load, 180)) as server,
+        closing(Recording(choice, server, 60)) as runner,
+    ):
         examiner = Examiner(choice, runner, select([], True, runner.description.environment)[0])
         for name, check in all_checks().items():
             if name in tests:
                 jobs[name] = runner.jobs = []
                 examiner.examine(check, DEVICES)
-        runner.close()
     return jobs
 
 

@@ -182,7 +182,7 @@ class Examiner:
             search.replay(fails)
         if not tally.failure:
             search.sweep(fails, case_count(check.weight, self.depth, devices), self.seed)
-        if not tally.failure and tally.least_cover():
+        if tally.known and not tally.failure and tally.least_cover():
             # Known deviations could have hidden anything in every case so far.
             search.sweep_further(
                 lambda inputs: tally.cover(inputs) < tally.least_cover() and fails(inputs),

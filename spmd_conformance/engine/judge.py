@@ -1,7 +1,7 @@
 """The verdict on one case."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from spmd_conformance.cases.check import Check
@@ -58,6 +58,11 @@ class Judge:
 
     def facts(self, inputs: Inputs) -> Facts:
         return facts({**inputs, **check_facts(self.check, self.devices)})
+
+    @cached_property
+    def avoidable(self) -> list[Deviation]:
+        """The deviations whose `when` depends on the case, and not on the test alone."""
+        return [d for d in self.deviations if not d.describes(self.facts({}))]
 
     def __call__(self, inputs: Inputs) -> Verdict:
         job = self.job(inputs)

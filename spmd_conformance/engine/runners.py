@@ -128,8 +128,8 @@ class WorkerRunner(Runner):
                 outcome, reusable = self._ask(slot, job, meanwhile)
             except BaseException:
                 # As when pytest-timeout interrupts: the next case would get this one's reply.
-                with suppress(ServerLost):
-                    self._end(self._slots.pop(key))
+                with suppress(BackendUnavailable):
+                    self.restart(job)
                 raise
             _remove(slot.folder / "case")
             if not reusable or self._worn_out(slot):
