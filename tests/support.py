@@ -14,11 +14,14 @@ from typing import NamedTuple
 import msgspec
 import psutil
 import pytest
+from hypothesis.database import InMemoryExampleDatabase
 
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.draw import Draw
+from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.runners import InlineRunner
+from spmd_conformance.engine.search import Search
 from spmd_conformance.reports.schema import Report
 from spmd_conformance.workers.client import Server
 
@@ -46,6 +49,14 @@ def reference_runner(profile="gspmd"):
 
 def drawing(devices, profile="gspmd", seed=0):
     return Draw(random.Random(seed).randrange, devices, profile)
+
+
+def swept(name, count, seed=0, devices=4, profile="gspmd"):
+    cases = []
+    Search(all_checks()[name], devices, profile, InMemoryExampleDatabase()).sweep(
+        cases.append, count, seed
+    )
+    return cases
 
 
 def read_report(path):

@@ -5,7 +5,7 @@ import math
 import hypothesis
 import pytest
 from hypothesis.database import InMemoryExampleDatabase
-from support import drawing, reference_runner
+from support import drawing, reference_runner, swept
 
 from spmd_conformance.cases.draw import DTYPES
 from spmd_conformance.cases.notation import facts, parse
@@ -18,14 +18,6 @@ from spmd_conformance.spec.depth import DEPTHS, case_count
 from spmd_conformance.spec.profiles import PROFILES
 
 ANY_TENSOR = "test_layout.py::test_each_device_holds_its_tile"
-
-
-def swept(name, count, seed=0, devices=4, profile="gspmd"):
-    cases = []
-    Search(all_checks()[name], devices, profile, InMemoryExampleDatabase()).sweep(
-        cases.append, count, seed
-    )
-    return cases
 
 
 @pytest.mark.parametrize("profile", PROFILES)

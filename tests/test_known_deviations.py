@@ -1,12 +1,11 @@
 """A known deviation excuses its own cases and its own way of failing, and nothing else."""
 
 import pytest
-from hypothesis.database import InMemoryExampleDatabase
+from support import swept
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, Example
 from spmd_conformance.engine.jobs import Refused
-from spmd_conformance.engine.search import Search
 
 CHECK = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
 VECTOR = "{'x': TensorCase((4,), 'float32', MeshCase((4,), None, (0, 1, 2, 3)), (0,))}"
@@ -90,9 +89,7 @@ def test_an_error_is_never_known(scripted, fault, inputs):
 
 def all_that_quick_draws(scripted):
     """A deviation that describes each case of a quick run, but not every possible case."""
-    drawn = []
-    search = Search(CHECK, 4, "gspmd", InMemoryExampleDatabase())
-    search.sweep(drawn.append, scripted().examine(CHECK, 4).cases, 0)
+    drawn = swept(CHECK.name, scripted().examine(CHECK, 4).cases)
     tensors = [inputs["x"] for inputs in drawn]
     return [{"x.rank": 1}, *({"x.rank": len(x.shape), "x.dtype": x.dtype} for x in tensors)]
 

@@ -31,7 +31,10 @@ def test_nothing_outlives_an_ended_run(scratch, how, workers):
             process.kill()
             wait_until(lambda: not leftovers(scratch / "tmp"))
             return
-        os.killpg(process.pid, signal.SIGINT) if how == "Ctrl-C" else process.terminate()
+        if how == "Ctrl-C":
+            os.killpg(process.pid, signal.SIGINT)
+        else:
+            process.terminate()
         run = finish(process, scratch)
     assert leftovers(scratch / "tmp") == []
     assert (run.code, statuses(run)) == (pytest.ExitCode.INTERRUPTED, ["pass"])
@@ -201,8 +204,9 @@ def test_an_option_may_name_an_existing_file_outside_the_checkout(tmp_path):
     assert list(tmp_path.iterdir()) == [report]
 
 
-def test_our_options_in_another_project_do_not_pass_for_a_check(tmp_path):
+@pytest.mark.parametrize("option", ["--spmd-backend=reference", "--spmd-depth=quick"])
+def test_our_options_in_another_project_do_not_pass_for_a_check(tmp_path, option):
     (tmp_path / "test_theirs.py").write_text("def test_theirs(): assert __name__")
-    done = python("-m", "pytest", "--spmd-backend=reference", cwd=tmp_path)
+    done = python("-m", "pytest", option, cwd=tmp_path)
     assert done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED
     assert "use `spmd-conformance run`" in done.stdout
