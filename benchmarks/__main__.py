@@ -20,8 +20,8 @@ from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.loading import launch
 from spmd_conformance.engine.runners import WorkerRunner
-from spmd_conformance.workers.client import Server
 
 PLACING = "test_layout.py::test_each_device_holds_its_tile"
 COMMAND = ("-m", "spmd_conformance")
@@ -55,7 +55,7 @@ def runs():
 def xla_examiner():
     choice = BackendChoice("xla", BUILT_IN["xla"])
     with (
-        closing(Server.launch(choice.load, 180)) as server,
+        closing(launch(choice, 180)) as server,
         closing(WorkerRunner(choice, server, 60)) as runner,
     ):
         yield Examiner(choice, runner)

@@ -16,9 +16,9 @@ from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.selection import select
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.loading import launch
 from spmd_conformance.engine.runners import WorkerRunner
 from spmd_conformance.reports.schema import Report
-from spmd_conformance.workers.client import Server
 
 DEVICES = 4
 ROUNDS = 3
@@ -36,7 +36,7 @@ def jobs_by_test(backend, tests):
     """Which cases a test runs depends on the deviations that it meets, so it is run to see."""
     choice, jobs = BackendChoice(backend, BUILT_IN[backend]), {}
     with (
-        closing(Server.launch(choice.load, 180)) as server,
+        closing(launch(choice, 180)) as server,
         closing(Recording(choice, server, 60)) as runner,
     ):
         examiner = Examiner(choice, runner, select([], True, runner.description.environment)[0])

@@ -8,8 +8,8 @@ from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.selection import select
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.loading import launch
 from spmd_conformance.engine.runners import WorkerRunner
-from spmd_conformance.workers.client import Server
 
 _TIMEOUT = 60
 _START_TIMEOUT = 300
@@ -25,7 +25,7 @@ def hunt(faults, device_counts, seed=0, every_requirement=False):
         with tempfile.TemporaryDirectory() as folder:
             current = Path(folder, "fault")
             choice = BackendChoice(target, target, options=(("fault_file", str(current)),))
-            with closing(Server.launch(choice.load, _START_TIMEOUT)) as server:
+            with closing(launch(choice, _START_TIMEOUT)) as server:
                 for fault in (fault for fault in faults if fault.base == base):
                     current.write_text(fault.name)
                     for devices in device_counts:

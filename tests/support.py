@@ -20,10 +20,10 @@ from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.draw import Draw
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.loading import launch
 from spmd_conformance.engine.runners import InlineRunner
 from spmd_conformance.engine.search import Search
 from spmd_conformance.reports.schema import Report
-from spmd_conformance.workers.client import Server
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
@@ -149,5 +149,5 @@ def wait_until(condition):
 @contextlib.contextmanager
 def serving(choice, patience=PATIENCE):
     """A fork server that holds the chosen backend."""
-    with contextlib.closing(Server.launch(choice.load, patience)) as server:
+    with contextlib.closing(launch(choice, patience)) as server:
         yield server

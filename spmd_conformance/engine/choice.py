@@ -1,6 +1,6 @@
 """Which backend a run is about. Importing this does not import torch."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class BackendChoice(NamedTuple):
@@ -19,9 +19,3 @@ class BackendChoice(NamedTuple):
     def inline(self) -> bool:
         """The reference cannot crash, so it needs no workers and runs where there is no fork."""
         return self.target.startswith("spmd_conformance.backends.reference:")
-
-    def load(self) -> Any:
-        """Imports the backend. The fork server calls this."""
-        from spmd_conformance.engine.service import BackendService
-
-        return BackendService(self)

@@ -21,6 +21,7 @@ from spmd_conformance.engine.description import (
     server_needed,
 )
 from spmd_conformance.engine.jobs import Failed, Job, Outcome, Refused, Returned, execute, merge
+from spmd_conformance.engine.loading import load
 from spmd_conformance.engine.service import Reply
 from spmd_conformance.reports.schema import Runtime
 from spmd_conformance.spec.depth import MAX_DEVICES
@@ -59,14 +60,14 @@ class InlineRunner(Runner):
     def __init__(self, choice: BackendChoice) -> None:
         super().__init__()
         self._choice = choice
-        self.description = describe(choice, choice.load())
+        self.description = describe(choice, load(choice))
         self._backends: dict[int, Backend] = {}
         # Made only while a checkpoint case runs, so that a killed run leaves nothing behind.
         self._folder = Path(tempfile.gettempdir(), f"spmd-{uuid.uuid4().hex}")
 
     def run(self, job: Job, meanwhile: Callable[[], object] | None = None) -> Outcome:
         if job.devices not in self._backends:
-            service = self._choice.load()
+            service = load(self._choice)
             self.runtimes.add(Runtime(*service.start(Setup(job.devices, job.mode, self._folder))))
             self._backends[job.devices] = service.backend
         self.history = [job]

@@ -14,6 +14,7 @@ import pytest
 
 from spmd_conformance import hardware
 from spmd_conformance.engine.description import describe
+from spmd_conformance.engine.loading import launch, load
 from spmd_conformance.errors import InputError
 from spmd_conformance.files import check_writable, set_aside
 from spmd_conformance.imports import quick_imports
@@ -115,7 +116,7 @@ class Session:
     def _launch(self) -> None:
         # Now, so that the backend's import runs beside this process's import of torch.
         if not self._settings.choice.inline:
-            self._server = Server.launch(self._settings.choice.load, self._settings.start_timeout)
+            self._server = launch(self._settings.choice, self._settings.start_timeout)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -131,7 +132,7 @@ class Session:
                 self._prepare()
             elif self._needs_backend and self._recorder:
                 choice = self._settings.choice
-                service = self._server or choice.load()
+                service = self._server or load(choice)
                 self._recorder.introduce(describe(choice, service).environment)
             if self._recorder:
                 _check_users_deviations(self._settings)
