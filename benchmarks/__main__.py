@@ -18,10 +18,10 @@ from spmd_conformance import reference
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.catalog import all_checks
+from spmd_conformance.engine.check_runner import CheckRunner
 from spmd_conformance.engine.choice import BackendChoice
-from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.engine.loading import launch
-from spmd_conformance.engine.runners import WorkerRunner
 
 PLACING = "test_layout.py::test_each_device_holds_its_tile"
 COMMAND = ("-m", "spmd_conformance")
@@ -52,19 +52,19 @@ def runs():
 
 
 @contextmanager
-def xla_examiner():
+def xla_checks():
     choice = BackendChoice("xla", BUILT_IN["xla"])
     with (
         closing(launch(choice, 180)) as server,
-        closing(WorkerRunner(choice, server, 60)) as runner,
+        closing(WorkerExecutor(choice, server, 60)) as runner,
     ):
-        yield Examiner(choice, runner)
+        yield CheckRunner(choice, runner)
 
 
-def time_placing(examiner, shape, devices):
+def time_placing(checks, shape, devices):
     mesh = MeshCase((devices,), ("x",), tuple(range(devices)))
     started = time.perf_counter()
-    verdict = examiner.judge(all_checks()[PLACING], devices)(
+    verdict = checks.judge(all_checks()[PLACING], devices)(
         {"x": TensorCase(shape, "float32", mesh, ("x", None))}
     )
     assert not verdict.unexplained, verdict.unexplained
@@ -72,12 +72,12 @@ def time_placing(examiner, shape, devices):
 
 
 def workers():
-    with xla_examiner() as examiner:
+    with xla_checks() as checks:
         for devices in (2, 4, 64, 256):
-            seconds = time_placing(examiner, (devices, 1), devices)
+            seconds = time_placing(checks, (devices, 1), devices)
             show(f"a new worker and its first case, {devices} devices", f"{seconds:.2f} s", "0.3 s")
         for rows in (10_000, 100_000):
-            show(f"a {rows:,} x 88 tensor", f"{time_placing(examiner, (rows, 88), 4):.2f} s")
+            show(f"a {rows:,} x 88 tensor", f"{time_placing(checks, (rows, 88), 4):.2f} s")
 
 
 def commands():

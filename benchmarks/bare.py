@@ -17,7 +17,7 @@ from pathlib import Path
 
 from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.backends.registry import BUILT_IN
-from spmd_conformance.engine.jobs import execute
+from spmd_conformance.engine.outcomes import execute
 
 
 def loop(backend, jobs, starts, position, folder):

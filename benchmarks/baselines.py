@@ -14,10 +14,10 @@ from benchmarks.measure import python, show, suites
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.selection import select
+from spmd_conformance.engine.check_runner import CheckRunner
 from spmd_conformance.engine.choice import BackendChoice
-from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.engine.loading import launch
-from spmd_conformance.engine.runners import WorkerRunner
 from spmd_conformance.reports.schema import Report
 
 DEVICES = 4
@@ -26,7 +26,7 @@ ROUNDS = 3
 COMPILE_LITTLE = {("xla", "layout"), ("xla", "to_local")}
 
 
-class Recording(WorkerRunner):
+class Recording(WorkerExecutor):
     def run(self, job, meanwhile=None):
         self.jobs.append(job)
         return super().run(job, meanwhile)
@@ -39,11 +39,11 @@ def jobs_by_test(backend, tests):
         closing(launch(choice, 180)) as server,
         closing(Recording(choice, server, 60)) as runner,
     ):
-        examiner = Examiner(choice, runner, select([], True, runner.description.environment)[0])
+        checks = CheckRunner(choice, runner, select([], True, runner.description.environment)[0])
         for name, check in all_checks().items():
             if name in tests:
                 jobs[name] = runner.jobs = []
-                examiner.examine(check, DEVICES)
+                checks.run(check, DEVICES)
     return jobs
 
 

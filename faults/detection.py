@@ -6,10 +6,10 @@ from pathlib import Path
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.selection import select
+from spmd_conformance.engine.check_runner import CheckRunner
 from spmd_conformance.engine.choice import BackendChoice
-from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.engine.loading import launch
-from spmd_conformance.engine.runners import WorkerRunner
 
 _TIMEOUT = 60
 _START_TIMEOUT = 300
@@ -29,22 +29,22 @@ def hunt(faults, device_counts, seed=0, every_requirement=False):
                 for fault in (fault for fault in faults if fault.base == base):
                     current.write_text(fault.name)
                     for devices in device_counts:
-                        with closing(WorkerRunner(choice, server, _TIMEOUT)) as runner:
+                        with closing(WorkerExecutor(choice, server, _TIMEOUT)) as runner:
                             known, _ = select((), True, runner.description.environment)
-                            examiner = Examiner(choice, runner, known, seed=seed, shrink_seconds=0)
-                            caught = _catches(examiner, fault, devices, every_requirement)
+                            checks = CheckRunner(choice, runner, known, seed=seed, shrink_seconds=0)
+                            caught = _catches(checks, fault, devices, every_requirement)
                         yield fault, devices, caught
 
 
-def _catches(examiner, fault, devices, every_requirement):
+def _catches(checks, fault, devices, every_requirement):
     caught = {}
     for check in all_checks().values():
         name = check.requirement.id
         wanted = name not in caught and (every_requirement or name == fault.requirement)
-        if wanted and check.applies(examiner.environment.profile, devices):
-            result = examiner.examine(check, devices)
-            if examiner.stopped:
-                raise RuntimeError(f"{fault.name}: {examiner.stopped}")
+        if wanted and check.applies(checks.environment.profile, devices):
+            result = checks.run(check, devices)
+            if checks.stopped:
+                raise RuntimeError(f"{fault.name}: {checks.stopped}")
             if result.status == "fail" and (result.failure.kind == "raises") == fault.raises:
                 caught[name] = result
     return caught

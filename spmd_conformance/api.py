@@ -4,15 +4,22 @@ from spmd_conformance.backends.protocol import (
     Backend,
     Devices,
     Groups,
-    Placements,
     Rank,
     RankFunction,
     Setup,
     State,
     Unsupported,
 )
-from spmd_conformance.backends.readings import Reading, Shard, reading_of, shard_of, unsplit_reading
-from spmd_conformance.cases.types import MeshCase, Spec
+from spmd_conformance.backends.readings import (
+    Reading,
+    Reduction,
+    Shard,
+    reading_of,
+    reduction_along,
+    shard_of,
+    unsplit_reading,
+)
+from spmd_conformance.cases.types import MeshCase, Partial, Placements, Spec, Strided
 from spmd_conformance.errors import InputError
 from spmd_conformance.hardware import claim
 from spmd_conformance.spec.profiles import DTENSOR, GSPMD
@@ -25,17 +32,21 @@ __all__ = [
     "Groups",
     "InputError",
     "MeshCase",
+    "Partial",
     "Placements",
     "Rank",
     "RankFunction",
     "Reading",
+    "Reduction",
     "Setup",
     "Shard",
     "Spec",
     "State",
+    "Strided",
     "Unsupported",
     "claim",
     "reading_of",
+    "reduction_along",
     "shard_of",
     "unsplit_reading",
 ]

@@ -3,8 +3,8 @@
 import importlib
 from functools import cache
 
-from spmd_conformance.cases.check import Check, checks_of
 from spmd_conformance.locations import SUITES, SUITES_MODULE
+from spmd_conformance.programs.check import Check, checks_of
 
 
 @cache

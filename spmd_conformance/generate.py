@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 from packaging.specifiers import SpecifierSet
 
-from spmd_conformance.cases.notation import describe, parse
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, DeviationFile
 from spmd_conformance.deviations.selection import bundled
@@ -15,6 +14,7 @@ from spmd_conformance.spec.manifest import MANIFEST, Entry
 from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 
 DOCS = PACKAGE.parent / "docs"
+SCRIPTS = DOCS / "scripts"
 
 _PRODUCTS = {"xla": "torch_xla", "dtensor": "DTensor"}
 _SECTIONS = (
@@ -52,8 +52,8 @@ def deviations_page(file: DeviationFile) -> Iterator[str]:
     yield f"# What {_PRODUCTS[file.backend]} gets wrong\n"
     yield f"<!-- Written from {file.backend}.toml by `python -m spmd_conformance.generate`. -->\n"
     yield f"{len(file.deviation)} known deviations, seen on emulated CPU devices in versions"
-    yield f"{', '.join(file.seen_versions)}. The causes are model-labelled. To get a standalone"
-    yield "script for one, run its test with `--spmd-deviations none`."
+    yield f"{', '.join(file.seen_versions)}. The causes are model-labelled. Each script fails while"
+    yield "its bug exists, and needs only the backend: `python docs/scripts/ID.py`."
     for title in _SECTIONS:
         entries = [entry for entry in file.deviation if _section(entry) == title]
         if entries:
@@ -73,9 +73,8 @@ def _deviation(entry: Deviation, seen_versions: list[str]) -> Iterator[str]:
     yield f"- Breaks {', '.join(entry.requirements)} in {versions}."
     if entry.fixed_by:
         yield f"- Fixed by our [patch](patches.md) `{entry.fixed_by}`."
-    example = entry.example
-    yield f"- Smallest input found, for `{example.test}` on {example.devices} devices:\n"
-    yield "\n".join(["```text", *describe(parse(example.inputs)), "```"])
+    script = (SCRIPTS / f"{entry.id}.py").read_text("utf-8")
+    yield f"- Found by `{entry.example.test}`.\n\n```python\n{script}```"
 
 
 def generated_files() -> Iterator[tuple[Path, str]]:

@@ -1,6 +1,9 @@
 """Checkpoint files as another job would write and read them, with stock torch alone."""
 
 import itertools
+import os
+import tempfile
+from pathlib import Path
 
 import torch
 import torch.distributed.checkpoint as dcp
@@ -44,8 +47,12 @@ class TiledPlanner(dcp.DefaultSavePlanner):
 
 
 def write_in_tiles(state, parts, folder):
-    writer = dcp.FileSystemWriter(folder, sync_files=False, per_thread_copy_ahead=0)
+    """Each process writes equal files of its own, and so waits for no other. Returns where."""
+    os.makedirs(folder, exist_ok=True)  # noqa: PTH103 (a script passes a string)
+    own = tempfile.mkdtemp(dir=folder)
+    writer = dcp.FileSystemWriter(own, sync_files=False, per_thread_copy_ahead=0)
     dcp.save(state, storage_writer=writer, planner=TiledPlanner(parts), no_dist=True)
+    return Path(own)
 
 
 def read_whole(state, folder):

@@ -1,8 +1,9 @@
 """Draws valid programs, and works out which of their tensors have a layout that is fixed."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from spmd_conformance.cases.draw import unannotated
+from spmd_conformance.programs.inputs import unannotated
 
 MAX_LIVE = 7
 
@@ -42,12 +43,12 @@ class Live:
     """What has been done to it since the last sync."""
 
 
-def draw_program(draw, theme):
+def draw_program(draw, theme: Literal[tuple(THEMES)]):
     mesh = draw.mesh_for_many_operations()
     first = draw.tensor(mesh=mesh, ranks=[2, 1, 3], dtypes=["float32"], fills=["small"], split=True)
     if draw.gspmd:
         first = first._replace(held="wrapper" if draw.one_in(5) else "plain")
-    program = Program(draw, first)
+    program = Draft(draw, first)
     names = [name for name in THEMES[theme] if draw.gspmd or name not in GSPMD_ONLY]
 
     def one_more_step():
@@ -73,7 +74,7 @@ def draw_program(draw, theme):
     }
 
 
-class Program:
+class Draft:
     def __init__(self, draw, first):
         self.draw, self.first = draw, first
         self.steps, self.live, self.choices = [], [], []

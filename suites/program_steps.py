@@ -5,14 +5,16 @@ A step that returns a tensor adds it to the live ones.
 
 import torch
 
-from .steps import annotate, place, weighted_sum
+from spmd_conformance.programs.inputs import annotate, place
+
+from .steps import weighted_sum
 
 
 def reshard(spmd, live, index, case):
     if spmd.profile == "gspmd":
         live[index] = annotate(spmd, spmd.clear_sharding(live[index]), case)
     else:
-        placements = case.mesh.placements(case.spec)
+        placements = case.placements
         # To equal placements, `redistribute` shares its source's memory; a clone never does.
         live[index] = spmd.redistribute(live[index], case.mesh, placements).clone()
 

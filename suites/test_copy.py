@@ -1,53 +1,62 @@
 """Clones and copies keep values and sharding, and are independent of their sources."""
 
 import copy
+from typing import Literal
 
 import torch
 
-from spmd_conformance.cases.check import conformance
-from spmd_conformance.cases.draw import DTYPES, FLOATS, INTEGERS, unannotated
-from spmd_conformance.cases.values import values
-from spmd_conformance.compare.observations import announced, laid_out, on_host, valued
+from spmd_conformance.cases.draw import DTYPES, FLOATS, INTEGERS
+from spmd_conformance.programs.calls import one_call
+from spmd_conformance.programs.check import conformance, each
+from spmd_conformance.programs.demands import (
+    same_label,
+    same_layout,
+    same_on_host,
+    same_result,
+    same_values,
+)
+from spmd_conformance.programs.inputs import on_host, parameter, unannotated
+from spmd_conformance.programs.program import Program
 
-from .steps import Network, network_cases, optimizer_for, parameter, place, train, update
+from .steps import update
+from .training import Network, network_case, optimizer_for, train
 
 GSPMD = ("gspmd",)
+Kind = Literal["alike", "different", "replicated", "unannotated", "host", "cast", "broadcast"]
 
 
 def source(draw):
     return {"x": draw.tensor(pending=True), "sync": draw.one_in(2)}
 
 
-def ready(spmd, case, sync):
-    tensor = place(spmd, case)
-    if sync:
-        spmd.sync()
-    return tensor
+def copy_keeps_layout(name, make_copy, x, sync, profile):
+    """Both before and after a sync."""
+    early = [f"{name} before a sync"] * (profile == "gspmd" and x.split)
+
+    def body(spmd, x):
+        if sync:
+            spmd.sync()
+        return {**dict.fromkeys([*early, name], make_copy(x)), "x": x}
+
+    demands = {**dict.fromkeys(early, same_label()), name: same_layout(), "x": same_layout()}
+    return Program({"x": x}, body, demands)
 
 
-def kept(spmd, name, tensor, case):
-    """Observations that `tensor` has the layout of `case`, both before and after a sync."""
-    early = spmd.profile == "gspmd" and case.split
-    before = {f"{name} before a sync": announced(spmd, tensor)} if early else {}
-    return {**before, name: laid_out(spmd, tensor)}
-
-
-def as_placed(spmd, tensor, case):
+def as_placed(case):
     """The compiler chooses the layout of a result that nobody annotated."""
-    return (valued if case.pending and case.mesh is None else laid_out)(spmd, tensor)
+    return same_values() if case.pending and case.mesh is None else same_layout()
 
 
 @conformance("COPY-1", source, cases=70)
-def test_clone_keeps_sharding(spmd, x, sync):
-    tensor = ready(spmd, x, sync)
-    return {**kept(spmd, "clone", tensor.clone(), x), "x": laid_out(spmd, tensor)}
+def test_clone_keeps_sharding(x, sync, profile):
+    return copy_keeps_layout("clone", lambda x: x.clone(), x, sync, profile)
 
 
 @conformance(
     "COPY-1", lambda draw: {"x": unannotated(draw.tensor(pending=True))}, cases=8, profiles=GSPMD
 )
-def test_clone_of_an_unannotated_tensor(spmd, x):
-    return {"clone": as_placed(spmd, place(spmd, x).clone(), x)}
+def test_clone_of_an_unannotated_tensor(x):
+    return Program({"x": x}, lambda spmd, x: {"clone": x.clone()}, as_placed(x))
 
 
 def laid_out_as(draw, other, kind):
@@ -72,7 +81,7 @@ def cast_pair(draw):
     return "positive", *draw.shuffled(DTYPES)[:2]
 
 
-def split_source(draw, kind):
+def split_source(draw, kind: Kind):
     src = draw.tensor(split=True, pending=draw.one_in(3))
     dst = laid_out_as(draw, src, kind)
     if kind == "cast":
@@ -81,20 +90,28 @@ def split_source(draw, kind):
     return {"dst": dst, "src": src, "sync": draw.one_in(2)}
 
 
-@conformance(
-    "COPY-2", split_source, variants=["alike", "different", "replicated"], cases=14, min_devices=2
-)
-@conformance("COPY-2", split_source, variants=["cast"], cases=6, min_devices=2)
-@conformance(
-    "COPY-2", split_source, variants=["unannotated"], cases=14, profiles=GSPMD, min_devices=2
-)
-def test_copy_from_a_split_source(spmd, dst, src, sync):
-    destination, tensor = place(spmd, dst), ready(spmd, src, sync)
-    destination.copy_(tensor)
-    return {"dst": laid_out(spmd, destination), "src": laid_out(spmd, tensor)}
+def copied(spmd, dst, src):
+    dst.copy_(src)
+    return {"dst": dst, "src": src}
 
 
-def any_source(draw, kind):
+@conformance(
+    "COPY-2", split_source, each(kind=["alike", "different", "replicated"]), cases=14, min_devices=2
+)
+@conformance("COPY-2", split_source, each(kind="cast"), cases=6, min_devices=2)
+@conformance(
+    "COPY-2", split_source, each(kind="unannotated"), cases=14, profiles=GSPMD, min_devices=2
+)
+def test_copy_from_a_split_source(dst, src, sync):
+    def body(spmd, dst, src):
+        if sync:
+            spmd.sync()
+        return copied(spmd, dst, src)
+
+    return Program({"dst": dst, "src": src}, body, same_layout())
+
+
+def any_source(draw, kind: Kind):
     dst = draw.tensor(split=True)
     src = laid_out_as(draw, dst, kind)
     if kind == "broadcast":
@@ -107,92 +124,100 @@ def any_source(draw, kind):
     return {"dst": dst, "src": src, "kind": kind}
 
 
-def copied(spmd, dst, src, kind):
-    destination = place(spmd, dst)
-    tensor = values(src) if kind == "host" else place(spmd, src)
-    destination.copy_(tensor)
-    return destination, tensor
-
-
-@conformance("COPY-3", any_source, variants=["replicated", "broadcast"], cases=8)
-@conformance("COPY-3", any_source, variants=["unannotated", "host"], cases=10, profiles=GSPMD)
-def test_copy_gives_the_sources_values(spmd, dst, src, kind):
-    destination, tensor = copied(spmd, dst, src, kind)
-    return {"dst": valued(spmd, destination), "src": as_placed(spmd, tensor, src)}
+@conformance("COPY-3", any_source, each(kind=["replicated", "broadcast"]), cases=8)
+@conformance("COPY-3", any_source, each(kind=["unannotated", "host"]), cases=10, profiles=GSPMD)
+def test_copy_gives_the_sources_values(dst, src, kind):
+    if kind == "host":
+        demands = {"dst": same_values(), "src": same_on_host()}
+        return Program({"dst": dst, "src": on_host(src)}, copied, demands)
+    return Program({"dst": dst, "src": src}, copied, {"dst": same_values(), "src": as_placed(src)})
 
 
 @conformance("COPY-3", lambda draw: {"x": draw.tensor()}, cases=5, profiles=GSPMD)
-def test_copy_to_the_host(spmd, x):
-    tensor, host = place(spmd, x), values(x._replace(salt=x.salt + 1))
-    host.copy_(tensor)
-    return {"host": on_host(host), "x": laid_out(spmd, tensor)}
+def test_copy_to_the_host(x):
+    def body(spmd, x, host):
+        host.copy_(x)
+        return {"host": host, "x": x}
+
+    inputs = {"x": x, "host": on_host(x.other_values())}
+    return Program(inputs, body, {"host": same_on_host(), "x": same_layout()})
 
 
-@conformance("COPY-4", any_source, variants=["unannotated", "host"], cases=10)
-def test_unsharded_source_leaves_the_layout(spmd, dst, src, kind):
-    return {"dst": laid_out(spmd, copied(spmd, dst, src, kind)[0])}
+@conformance("COPY-4", any_source, each(kind=["unannotated", "host"]), cases=10)
+def test_unsharded_source_leaves_the_layout(dst, src, kind):
+    inputs = {"dst": dst, "src": on_host(src) if kind == "host" else src}
+    return Program(inputs, lambda spmd, dst, src: {"dst": dst.copy_(src)}, same_layout())
 
 
-def assigned(draw, kind):
+def assigned(draw, kind: Literal["different", "unannotated", "from-unannotated"]):
     src = draw.tensor(split=True, dtypes=FLOATS)
     dst = laid_out_as(draw, src, kind)
     if kind == "from-unannotated":
         src = unannotated(src)
     # torch itself refuses `.data =` between a tensor and a subclass.
-    held = "plain" if "unannotated" in kind else src.held
+    held = src.held if kind == "different" else "plain"
     return {"dst": dst._replace(held=held), "src": src._replace(held=held)}
 
 
 @conformance(
-    "COPY-5", assigned, variants=["different", "unannotated", "from-unannotated"], cases=12
+    "COPY-5", assigned, each(kind=["different", "unannotated", "from-unannotated"]), cases=12
 )
-def test_assigning_data_keeps_sharding(spmd, dst, src):
-    destination, tensor = place(spmd, dst), place(spmd, src)
-    destination.data = tensor
-    return {"dst": laid_out(spmd, destination), "src": laid_out(spmd, tensor)}
+def test_assigning_data_keeps_sharding(dst, src):
+    def body(spmd, dst, src):
+        dst.data = src
+        return {"dst": dst, "src": src}
+
+    return Program({"dst": dst, "src": src}, body, same_layout())
+
+
+def deepcopy(value):
+    return one_call(copy.deepcopy, value)
 
 
 @conformance("COPY-6", source, cases=20)
-def test_deepcopy_of_a_tensor(spmd, x, sync):
-    tensor = ready(spmd, x, sync)
-    return {**kept(spmd, "copy", copy.deepcopy(tensor), x), "x": laid_out(spmd, tensor)}
+def test_deepcopy_of_a_tensor(x, sync, profile):
+    return copy_keeps_layout("copy", deepcopy, x, sync, profile)
 
 
-def module_cases(draw):
+def module_case(draw):
     weight = draw.tensor(dtypes=FLOATS, split=True)
     return {"weight": weight, "buffer": draw.tensor(mesh=weight.mesh)._replace(held=weight.held)}
 
 
-def module_of(spmd, weight, buffer):
+def module_of(weight, buffer):
     module = torch.nn.Module()
-    module.weight = parameter(spmd, weight)
-    module.register_buffer("buffer", place(spmd, buffer))
+    module.weight = weight
+    module.register_buffer("buffer", buffer)
     return module
 
 
-@conformance("COPY-6", module_cases, cases=12)
-def test_deepcopy_of_a_module(spmd, weight, buffer):
-    module = module_of(spmd, weight, buffer)
-    twin, lone = copy.deepcopy(module), copy.deepcopy(module.weight)
-    return {
-        "weight": laid_out(spmd, twin.weight),
-        "buffer": laid_out(spmd, twin.buffer),
-        "parameter alone": laid_out(spmd, lone),
-        "is a parameter": isinstance(lone, torch.nn.Parameter) and lone.requires_grad,
-        "original": laid_out(spmd, module.weight),
-    }
+@conformance("COPY-6", module_case, cases=12)
+def test_deepcopy_of_a_module(weight, buffer):
+    def body(spmd, weight, buffer):
+        twin, lone = deepcopy(one_call(module_of, weight, buffer)), deepcopy(weight)
+        return {
+            "weight": twin.weight,
+            "buffer": twin.buffer,
+            "parameter alone": lone,
+            "original": weight,
+            "is a parameter": lambda: isinstance(lone, torch.nn.Parameter) and lone.requires_grad,
+        }
+
+    demands = dict.fromkeys(["weight", "buffer", "parameter alone", "original"], same_layout())
+    inputs = {"weight": parameter(weight), "buffer": buffer}
+    return Program(inputs, body, {**demands, "is a parameter": same_result()})
 
 
 COPIES = {
-    "clone": lambda spmd, tensor, x: tensor.clone(),
-    "deepcopy": lambda spmd, tensor, x: copy.deepcopy(tensor),
-    "copy_": lambda spmd, tensor, x: place(spmd, x._replace(salt=x.salt + 1)).copy_(tensor),
-    "to": lambda spmd, tensor, x: tensor.to(tensor.dtype, copy=True),
+    "clone": lambda x: x.clone(),
+    "deepcopy": deepcopy,
+    "copy_": lambda x, other: other.copy_(x),
+    "to": lambda x: x.to(x.dtype, copy=True),
 }
+SIDES = {"updating-source": "source", "updating-copy": "copy"}
 
 
-def one_side_updated(draw, variant):
-    way, side = variant.split("-updating-")
+def one_side_updated(draw, way: Literal[tuple(COPIES)], side: Literal["source", "copy"]):
     return {
         "x": draw.tensor(fills=["distinct"]),
         "way": way,
@@ -202,34 +227,40 @@ def one_side_updated(draw, variant):
     }
 
 
-SIDES = [f"{way}-updating-{side}" for way in COPIES for side in ("source", "copy")]
+@conformance("COPY-7", one_side_updated, each(way=list(COPIES), side=SIDES), cases=4)
+def test_copies_are_independent(x, way, side, how, sync):
+    def body(spmd, x, **other):
+        twin = COPIES[way](x, **other)
+        if sync:
+            spmd.sync()
+        update(x if side == "source" else twin, how)
+        return {"copy": twin, "x": x}
 
-
-@conformance("COPY-7", one_side_updated, variants=SIDES, cases=4)
-def test_copies_are_independent(spmd, x, way, side, how, sync):
-    tensor = place(spmd, x)
-    twin = COPIES[way](spmd, tensor, x)
-    if sync:
-        spmd.sync()
-    update(tensor if side == "source" else twin, how)
-    return {"copy": valued(spmd, twin, "exact"), "x": valued(spmd, tensor, "exact")}
+    other = {"other": x.other_values()} if way == "copy_" else {}
+    return Program({"x": x, **other}, body, same_values("exact"))
 
 
 @conformance("COPY-8", source, cases=20)
-def test_detach_keeps_sharding(spmd, x, sync):
-    tensor = ready(spmd, x, sync).requires_grad_(x.dtype in FLOATS)
-    detached = tensor.detach()
-    return {"detached": laid_out(spmd, detached), "requires grad": detached.requires_grad}
+def test_detach_keeps_sharding(x, sync):
+    def body(spmd, x):
+        if sync:
+            spmd.sync()
+        detached = x.requires_grad_(x.is_floating_point()).detach()
+        return {"detached": detached, "requires grad": lambda: detached.requires_grad}
+
+    return Program({"x": x}, body, {"detached": same_layout(), "requires grad": same_result()})
 
 
 @conformance(
     "COPY-8", lambda draw: {"x": draw.tensor(fills=["distinct"]), "back": draw.one_in(2)}, cases=5
 )
-def test_detach_shares_values(spmd, x, back):
-    tensor = place(spmd, x)
-    detached = tensor.detach()
-    update(detached if back else tensor, "add")
-    return {"detached": valued(spmd, detached, "exact"), "x": valued(spmd, tensor, "exact")}
+def test_detach_shares_values(x, back):
+    def body(spmd, x):
+        detached = x.detach()
+        update(detached if back else x, "add")
+        return {"detached": detached, "x": x}
+
+    return Program({"x": x}, body, same_values("exact"))
 
 
 def conversion(draw):
@@ -238,51 +269,57 @@ def conversion(draw):
 
 
 @conformance("COPY-9", conversion, cases=12)
-def test_to_converts_values(spmd, x, dtype):
-    tensor = place(spmd, x)
-    return {
-        "converted": valued(spmd, tensor.to(getattr(torch, dtype))),
-        "to its own device": laid_out(spmd, tensor.to(tensor.device)),
-        "x": laid_out(spmd, tensor),
-    }
+def test_to_converts_values(x, dtype):
+    def body(spmd, x):
+        converted = x.to(getattr(torch, dtype))
+        return {"converted": converted, "to its own device": x.to(x.device), "x": x}
+
+    demands = {"converted": same_values(), "to its own device": same_layout(), "x": same_layout()}
+    return Program({"x": x}, body, demands)
 
 
-def stored_state(draw, kind):
-    cases = module_cases(draw)
+def stored_state(draw, kind: Kind):
+    cases = module_case(draw)
     stored = [laid_out_as(draw, case, kind)._replace(pending=False) for case in cases.values()]
     return {**cases, "stored": stored, "kind": kind}
 
 
-@conformance("COPY-10", stored_state, variants=["alike", "different"], cases=6)
-@conformance("COPY-10", stored_state, variants=["host"], cases=6, profiles=GSPMD)
-def test_load_state_dict(spmd, weight, buffer, stored, kind):
-    module = module_of(spmd, weight, buffer)
-    tensors = [values(case) if kind == "host" else place(spmd, case) for case in stored]
-    module.load_state_dict(dict(zip(["weight", "buffer"], tensors, strict=True)))
-    return {
-        "weight": (laid_out if stored[0].split else valued)(spmd, module.weight),
-        "buffer": (laid_out if stored[1].split else valued)(spmd, module.buffer),
-        "stored weight": laid_out(spmd, tensors[0]),
+@conformance("COPY-10", stored_state, each(kind=["alike", "different"]), cases=6)
+@conformance("COPY-10", stored_state, each(kind="host"), cases=6, profiles=GSPMD)
+def test_load_state_dict(weight, buffer, stored, kind):
+    def body(spmd, weight, buffer, stored):
+        module = one_call(module_of, weight, buffer)
+        one_call(module.load_state_dict, {"weight": stored[0], "buffer": stored[1]})
+        return {"weight": module.weight, "buffer": module.buffer, "stored weight": stored[0]}
+
+    inputs = {"weight": parameter(weight), "buffer": buffer}
+    inputs["stored"] = [on_host(case) if kind == "host" else case for case in stored]
+    demands = {
+        "weight": same_layout() if stored[0].split else same_values(),
+        "buffer": same_layout() if stored[1].split else same_values(),
+        "stored weight": same_on_host() if kind == "host" else same_layout(),
     }
+    return Program(inputs, body, demands)
 
 
-def training(draw, name):
-    return {**network_cases(draw), "name": name}
+@conformance(
+    "COPY-11", network_case, each(name=["sgd", "momentum", "adam"]), cases=2, min_devices=2
+)
+def test_sharding_survives_optimizer_steps(first, second, batch, name):
+    def body(spmd, first, second, batch):
+        model = one_call(Network, first, second)
+        train(spmd, model, optimizer_for(model, name), batch, 5 if name == "sgd" else 2)
+        return {"first": first, "second": second}
 
-
-@conformance("COPY-11", training, variants=["sgd", "momentum", "adam"], cases=2, min_devices=2)
-def test_sharding_survives_optimizer_steps(spmd, first, second, batch, name):
-    model = Network(spmd, first, second)
-    train(spmd, model, optimizer_for(model, name), place(spmd, batch), 5 if name == "sgd" else 2)
-    return {
-        "first": laid_out(spmd, model.first, "close"),
-        "second": valued(spmd, model.second, "close"),
-    }
+    inputs = {"first": parameter(first), "second": parameter(second), "batch": batch}
+    return Program(inputs, body, {"first": same_layout("close"), "second": same_values("close")})
 
 
 @conformance("COPY-11", lambda draw: {"x": draw.tensor(dtypes=FLOATS)}, cases=16)
-def test_sharding_survives_syncs(spmd, x):
-    weight = parameter(spmd, x)
-    spmd.sync()
-    spmd.sync()
-    return {"weight": laid_out(spmd, weight)}
+def test_sharding_survives_syncs(x):
+    def body(spmd, weight):
+        spmd.sync()
+        spmd.sync()
+        return {"weight": weight}
+
+    return Program({"weight": parameter(x)}, body, same_layout())

@@ -1,38 +1,62 @@
 """Which part of a tensor each device holds."""
 
 import itertools
+from typing import Literal
 
-from spmd_conformance.cases.check import conformance
 from spmd_conformance.cases.draw import DTYPES
 from spmd_conformance.cases.types import MeshCase
-from spmd_conformance.compare.observations import laid_out, on_host, refused, valued
-
-from .steps import on_device, place
+from spmd_conformance.programs.check import conformance, each
+from spmd_conformance.programs.demands import (
+    raises,
+    same_layout,
+    same_on_host,
+    same_result,
+    same_values,
+)
+from spmd_conformance.programs.inputs import unannotated
+from spmd_conformance.programs.program import Program
 
 ALL_RANKS = (1, 2, 2, 3, 3, 4, 5, 0)
+CORNERS = ("size-1-axes", "reversed-devices", "five-dimensions", "zero-size", "long")
+TILES = ("short", "empty", "short-then-empty")
+MESH_FLAWS = ("too-few-devices", "too-many-devices", "shape-of-another-size", "repeated-id")
+MESH_FLAWS += ("id-too-large", "negative-id", "repeated-name", "too-few-names")
+SPEC_FLAWS = ("too-short", "too-long", "unknown-name", "index-too-large", "negative-index")
+SPEC_FLAWS += ("axis-twice", "nested-tuple")
+REDUCTIONS = ("sum", "avg", "max", "min")
+
+
+def only_placed(x):
+    return Program({"x": x}, lambda spmd, x: {"x": x}, same_layout())
 
 
 def any_tensor(draw):
     return {"x": draw.tensor(ranks=ALL_RANKS)}
 
 
-def corner(draw, name):
-    mesh, rank = draw.mesh(), draw.pick([1, 2, 3])
-    if name == "size-1-axes":
-        mesh = draw.mesh(axes=[4])
-    elif name == "reversed-devices":
+def of_dtype(draw, dtype: Literal[DTYPES]):
+    return {"x": draw.tensor(ranks=[1, 2, 3], dtypes=[dtype], split=True)}
+
+
+def in_a_corner(draw, corner: Literal[CORNERS]):
+    mesh = draw.mesh(axes=[4] if corner == "size-1-axes" else ())
+    if corner == "reversed-devices":
         mesh = mesh._replace(devices=tuple(reversed(range(draw.devices))))
-    elif name == "five-dimensions":
-        rank = 5
-    x = draw.tensor(
-        mesh=mesh, ranks=[rank], dtypes=[name] if name in DTYPES else DTYPES, split=True
-    )
-    if name == "zero-size":
+    rank = 5 if corner == "five-dimensions" else draw.pick([1, 2, 3])
+    x = draw.tensor(mesh=mesh, ranks=[rank], split=True)
+    if corner == "zero-size":
         empty = draw.integer(0, rank - 1)
         x = x._replace(shape=tuple(0 if dim == empty else n for dim, n in enumerate(x.shape)))
-    elif name == "long":
+    elif corner == "long":
         x = x._replace(shape=(x.shape[0] + draw.integer(128, 1100), *x.shape[1:]))
     return {"x": x}
+
+
+@conformance("LAYOUT-1", any_tensor, cases=450)
+@conformance("LAYOUT-1", in_a_corner, each(corner=CORNERS), cases=20)
+@conformance("LAYOUT-1", of_dtype, each(dtype=DTYPES), cases=20)
+def test_each_device_holds_its_tile(x):
+    return only_placed(x)
 
 
 def partly_replicated(draw):
@@ -43,7 +67,12 @@ def partly_replicated(draw):
     return {"x": draw.tensor(mesh=mesh, spec=spec)}
 
 
-def uneven(draw, tiles):
+@conformance("LAYOUT-3", partly_replicated, cases=160)
+def test_unused_axes_replicate(x):
+    return only_placed(x)
+
+
+def uneven(draw, tiles: Literal[TILES]):
     x = draw.tensor(split=True)
     sizes = {
         "short": lambda parts: parts * draw.integer(2, 3) - 1,
@@ -53,28 +82,14 @@ def uneven(draw, tiles):
     return {"x": x._replace(shape=tuple(sizes[tiles](parts) for parts in x.parts))}
 
 
-CORNERS = ["size-1-axes", "reversed-devices", "five-dimensions", "zero-size", "long", *DTYPES]
-
-
-@conformance("LAYOUT-1", any_tensor, cases=450)
-@conformance("LAYOUT-1", corner, variants=CORNERS, cases=20)
-def test_each_device_holds_its_tile(spmd, x):
-    return {"x": laid_out(spmd, place(spmd, x))}
-
-
-@conformance("LAYOUT-3", partly_replicated, cases=160)
-def test_unused_axes_replicate(spmd, x):
-    return {"x": laid_out(spmd, place(spmd, x))}
-
-
-@conformance("LAYOUT-4", uneven, variants=["short", "empty", "short-then-empty"], cases=60)
-def test_late_tiles_are_short_or_empty(spmd, x):
-    return {"x": laid_out(spmd, place(spmd, x))}
+@conformance("LAYOUT-4", uneven, each(tiles=TILES), cases=60)
+def test_late_tiles_are_short_or_empty(x):
+    return only_placed(x)
 
 
 @conformance("LAYOUT-5", lambda draw: {"x": draw.tensor(ranks=[0])}, cases=24)
-def test_scalar_is_replicated(spmd, x):
-    return {"x": laid_out(spmd, place(spmd, x))}
+def test_scalar_is_replicated(x):
+    return only_placed(x)
 
 
 def tuple_axes(draw):
@@ -85,30 +100,28 @@ def tuple_axes(draw):
 
 
 @conformance("LAYOUT-2", tuple_axes, cases=40)
-def test_tuple_axes_in_every_order(spmd, x):
+def test_tuple_axes_in_every_order(x, profile):
     axes = next(entry for entry in x.spec if entry)
     # DTensor's placements can only nest axes in mesh order.
-    orders = itertools.permutations(axes) if spmd.profile == "gspmd" else [axes]
-    return {
-        f"order {order}": laid_out(
-            spmd, place(spmd, x._replace(spec=tuple(entry and order for entry in x.spec)))
-        )
-        for order in orders
-    }
+    orders = itertools.permutations(axes) if profile == "gspmd" else [axes]
+    tensors = {f"order {o}": x._replace(spec=tuple(e and o for e in x.spec)) for o in orders}
+    return Program(tensors, lambda spmd, **tensors: tensors, same_layout())
 
 
 @conformance("LAYOUT-6", any_tensor, cases=16)
-def test_moving_to_the_host_gives_the_whole_value(spmd, x):
-    tensor = place(spmd, x)
-    return {"host": on_host(spmd.to_host(tensor)), "x": laid_out(spmd, tensor)}
+def test_moving_to_the_host_gives_the_whole_value(x):
+    def body(spmd, x):
+        return {"host": spmd.to_host(x), "x": x}
+
+    return Program({"x": x}, body, {"host": same_on_host(), "x": same_layout()})
 
 
 @conformance("LAYOUT-6", lambda draw: {"x": draw.tensor()._replace(pending=draw.gspmd)}, cases=5)
-def test_moving_a_pending_result_to_the_host(spmd, x):
-    return {"host": on_host(spmd.to_host(place(spmd, x).clone()))}
+def test_moving_a_pending_result_to_the_host(x):
+    return Program({"x": x}, lambda spmd, x: {"host": spmd.to_host(x.clone())}, same_on_host())
 
 
-def invalid_mesh(draw, flaw):
+def invalid_mesh(draw, flaw: Literal[MESH_FLAWS]):
     x = draw.tensor(mesh=draw.mesh(axes=[2, 3]), ranks=[2], split=True)
     shape, _, devices = x.mesh
     count, names = draw.devices, ("x", "y", "z")[: len(shape)]
@@ -126,7 +139,7 @@ def invalid_mesh(draw, flaw):
     return {"x": x, "mesh": bad[flaw], "spec": draw.pick([(0, 1), (1, None), (None, None)])}
 
 
-def invalid_spec(draw, flaw):
+def invalid_spec(draw, flaw: Literal[SPEC_FLAWS]):
     mesh = draw.mesh(axes=[2, 3])
     mesh = mesh._replace(names=("x", "y", "z")[: len(mesh.shape)])
     bad = {
@@ -141,26 +154,20 @@ def invalid_spec(draw, flaw):
     return {"x": draw.tensor(mesh=mesh, ranks=[2]), "mesh": mesh, "spec": draw.pick(bad[flaw])}
 
 
-MESH_FLAWS = ["too-few-devices", "too-many-devices", "shape-of-another-size", "repeated-id"]
-MESH_FLAWS += ["id-too-large", "negative-id", "repeated-name", "too-few-names"]
-SPEC_FLAWS = ["too-short", "too-long", "unknown-name", "index-too-large", "negative-index"]
-SPEC_FLAWS += ["axis-twice", "nested-tuple"]
+@conformance("LAYOUT-7", invalid_mesh, each(flaw=MESH_FLAWS), cases=6, min_devices=2)
+@conformance("LAYOUT-8", invalid_spec, each(flaw=SPEC_FLAWS), cases=10)
+def test_invalid_input_is_refused(x, mesh, spec):
+    def body(spmd, tensor, valid):
+        return {"refused": lambda: spmd.shard(tensor, mesh, spec), "valid afterwards": valid}
 
-
-@conformance("LAYOUT-7", invalid_mesh, variants=MESH_FLAWS, cases=6, min_devices=2)
-@conformance("LAYOUT-8", invalid_spec, variants=SPEC_FLAWS, cases=10)
-def test_invalid_input_is_refused(spmd, x, mesh, spec):
-    tensor = on_device(spmd, x)
-    return {
-        "refused": refused(lambda: spmd.shard(tensor, mesh, spec)),
-        # Without this, a backend that refuses everything would pass.
-        "valid afterwards": laid_out(spmd, place(spmd, x)),
-    }
+    # Without the second, a backend that refuses everything would pass.
+    demands = {"refused": raises(), "valid afterwards": same_layout()}
+    return Program({"tensor": unannotated(x), "valid": x}, body, demands)
 
 
 @conformance("LAYOUT-9", lambda draw: {"x": draw.tensor()._replace(pending=True)}, cases=14)
-def test_pending_result_takes_its_annotation(spmd, x):
-    return {"x": laid_out(spmd, place(spmd, x))}
+def test_pending_result_takes_its_annotation(x):
+    return only_placed(x)
 
 
 def two_layouts(draw):
@@ -169,11 +176,13 @@ def two_layouts(draw):
 
 
 @conformance("LAYOUT-10", two_layouts, cases=10)
-def test_cleared_tensor_can_be_sharded_again(spmd, x, then):
-    cleared = spmd.clear_sharding(place(spmd, x))
-    after_clearing = laid_out(spmd, cleared)
-    again = spmd.shard(cleared, then.mesh, then.spec)
-    return {"cleared": after_clearing, "sharded again": laid_out(spmd, again)}
+def test_cleared_tensor_can_be_sharded_again(x, then):
+    def body(spmd, x, twin):
+        cleared, also_cleared = spmd.clear_sharding(x), spmd.clear_sharding(twin)
+        spmd.sync()
+        return {"cleared": cleared, "sharded again": spmd.shard(also_cleared, then.mesh, then.spec)}
+
+    return Program({"x": x, "twin": x}, body, same_layout())
 
 
 def wrapper(draw, **choices):
@@ -181,29 +190,68 @@ def wrapper(draw, **choices):
 
 
 @conformance("LAYOUT-11", lambda draw: {"x": wrapper(draw, split=True)}, cases=30)
-def test_placements_name_the_split_dimensions(spmd, x):
-    placements = spmd.placements(place(spmd, x))
+def test_placements_name_the_split_dimensions(x):
     # An axis of size 1 splits nothing, whatever it is called.
-    axes = enumerate(zip(placements, x.mesh.shape, strict=True))
-    return {"axes": len(placements), **{f"axis {i}": dim for i, (dim, size) in axes if size > 1}}
+    axes = [axis for axis, size in enumerate(x.mesh.shape) if size > 1]
+
+    def body(spmd, x):
+        placements = spmd.placements(x)
+        by_axis = {f"axis {axis}": lambda axis=axis: placements[axis] for axis in axes}
+        return {"axes": lambda: len(placements), **by_axis}
+
+    return Program({"x": x}, body, same_result())
+
+
+def other_placements(draw, x):
+    placements = [draw.pick([None, *range(len(x.shape))]) for _ in x.mesh.shape]
+    axes = [tuple(a for a, dim in enumerate(placements) if dim == d) for d in range(len(x.shape))]
+    return x._replace(spec=tuple(group or None for group in axes), reduction=None, split_factor=1)
 
 
 def new_placements(draw):
     x = wrapper(draw, ranks=[1, 2, 2, 3], even=not draw.one_in(3))
-    options = [None, *range(len(x.shape))]
-    placements = tuple(draw.pick(options) for _ in x.mesh.shape)
-    axes = [tuple(a for a, dim in enumerate(placements) if dim == d) for d in range(len(x.shape))]
-    target = x._replace(spec=tuple(group or None for group in axes))
-    return {"x": x, "target": target}
+    return {"x": x, "target": other_placements(draw, x)}
 
 
 @conformance("LAYOUT-12", new_placements, cases=12)
-def test_redistribute_moves_the_values(spmd, x, target):
-    source = place(spmd, x)
-    moved = spmd.redistribute(source, x.mesh, x.mesh.placements(target.spec))
-    return {"moved": laid_out(spmd, moved), "source": valued(spmd, source)}
+def test_redistribute_moves_the_values(x, target):
+    def body(spmd, x):
+        return {"moved": spmd.redistribute(x, target.mesh, target.placements), "source": x}
+
+    return Program({"x": x}, body, {"moved": same_layout(), "source": same_values()})
 
 
 @conformance("LAYOUT-13", lambda draw: {"x": wrapper(draw)}, cases=8)
-def test_full_tensor_is_the_whole_value(spmd, x):
-    return {"whole": on_host(spmd.full_tensor(place(spmd, x)))}
+def test_full_tensor_is_the_whole_value(x):
+    return Program({"x": x}, lambda spmd, x: {"whole": spmd.full_tensor(x)}, same_on_host())
+
+
+def pending_reduction(draw, op: Literal[REDUCTIONS]):
+    dtypes = ["float32", "float64"] + ["int64", "int32"] * (op != "avg")
+    x = draw.tensor(mesh=draw.mesh(axes=[1, 2, 2]), ranks=[1, 2], dtypes=dtypes, fills=["small"])
+    unused = x.mesh.shape.index(max(x.mesh.shape))
+    axes = [[axis for axis in group if axis != unused] for group in x.mesh.axes_of(x.spec)]
+    x = x._replace(spec=draw.spell(x.mesh, axes), reduction=op)
+    return {"x": x, "target": other_placements(draw, x)}
+
+
+def strided_shard(draw):
+    """As FSDP leaves a weight that tensor parallelism has split along the same dimension."""
+    mesh = draw.mesh(axes=[2])
+    spec = draw.spell(mesh, draw.shuffled([[0, 1], []]))
+    x = draw.tensor(mesh=mesh, spec=spec, even=True)._replace(split_factor=mesh.shape[1])
+    return {"x": x, "target": other_placements(draw, x)}
+
+
+@conformance("LAYOUT-14", pending_reduction, each(op=REDUCTIONS), cases=8, min_devices=2)
+@conformance("LAYOUT-15", strided_shard, cases=12, min_devices=2)
+def test_tensor_from_local_parts(x, target):
+    def body(spmd, x):
+        moved = spmd.redistribute(x, target.mesh, target.placements)
+        return {"x": x, "clone": x.clone(), "moved": moved, "whole": spmd.full_tensor(x)}
+
+    match = "close" if x.reduction == "avg" else "exact"
+    demands = dict.fromkeys(["x", "moved"], same_layout(match))
+    return Program(
+        {"x": x}, body, {**demands, "clone": same_values(match), "whole": same_on_host(match)}
+    )

@@ -1,16 +1,19 @@
 """Operators and training under layouts where padding could leak into results."""
 
-import torch
-import torch.nn.functional as F
+from typing import Literal
 
-from spmd_conformance.cases.check import conformance
-from spmd_conformance.compare.observations import valued
+from spmd_conformance.programs.calls import one_call
+from spmd_conformance.programs.check import conformance, each
+from spmd_conformance.programs.demands import same_values
+from spmd_conformance.programs.inputs import leaf, parameter
+from spmd_conformance.programs.program import Program
 
 from .operators import OPERATORS
-from .steps import leaf, optimizer_for, parameter, place, train, weighted_sum
+from .steps import weighted_sum
+from .training import Mlp, TransformerBlock, optimizer_for, train
 
 
-def operands_of(draw, operator):
+def operands_of(draw, operator: Literal[tuple(OPERATORS)]):
     mesh, sizes, operands = draw.mesh(axes=[1, 2, 2, 3] if draw.gspmd else [1, 2, 2]), {}, []
     held = "plain" if draw.gspmd and not draw.one_in(6) else "wrapper"
     for written in OPERATORS[operator][0].split():
@@ -35,43 +38,27 @@ CALLED_TWICE = ["embedding-two-tables"]
 CALLED_ONCE = [name for name in OPERATORS if name not in CALLED_TWICE]
 
 
-@conformance("OP-1", operands_of, variants=CALLED_ONCE, cases=2, min_devices=2)
+@conformance("OP-1", operands_of, each(operator=CALLED_ONCE), cases=2, min_devices=2)
 @conformance(
-    "OP-1", operands_of, variants=CALLED_TWICE, cases=2, min_devices=2, profiles=("dtensor",)
+    "OP-1", operands_of, each(operator=CALLED_TWICE), cases=2, min_devices=2, profiles=("dtensor",)
 )
-def test_operator(spmd, operator, operands):
-    tensors = [(leaf if case.dtype == "float32" else place)(spmd, case) for case in operands]
-    result = OPERATORS[operator][1](*tensors)
-    if result.is_floating_point():
-        weighted_sum(spmd, result, operands[0]).backward()
-    gradients = {f"grad {i}": valued(spmd, t.grad, "close") for i, t in enumerate(tensors)}
-    return {"result": valued(spmd, result, "close"), **gradients}
+def test_operator(operator, operands):
+    def body(spmd, x):
+        result = OPERATORS[operator][1](*x)
+        if result.is_floating_point():
+            weighted_sum(spmd, result, operands[0]).backward()
+        gradients = {f"grad {i}": t.grad for i, t in enumerate(x) if t.is_floating_point()}
+        return {"result": result, **gradients}
+
+    tensors = [leaf(case) if "float" in case.dtype else case for case in operands]
+    return Program({"x": tensors}, body, same_values("close"))
 
 
-class Mlp(torch.nn.Module):
-    def __init__(self, weights):
-        super().__init__()
-        self.weights = torch.nn.ParameterList(weights)
-
-    def forward(self, batch):
-        up, down = self.weights
-        return F.gelu(batch @ up) @ down
+MODELS = {"mlp": Mlp, "transformer": TransformerBlock}
+LAYOUTS = ("data", "fsdp", "tensor")
 
 
-class TransformerBlock(Mlp):
-    def forward(self, batch):
-        up, down, query, key, value, out = self.weights
-        normed = F.layer_norm(batch, batch.shape[-1:], eps=0.1)
-        scores = (normed @ query) @ (normed @ key).transpose(1, 2) / query.shape[1]
-        batch = batch + scores.softmax(-1) @ (normed @ value) @ out / out.shape[0]
-        return (
-            batch
-            + F.gelu(F.layer_norm(batch, batch.shape[-1:], eps=0.1) @ up) @ down / down.shape[0]
-        )
-
-
-def training_run(draw, variant):
-    model, layout = variant.split("-")
+def training_run(draw, model: Literal[tuple(MODELS)], layout: Literal[LAYOUTS]):
     mesh = draw.mesh(axes=[1, 2])
     axis = mesh.shape.index(max(mesh.shape))
     rows, width, hidden = (min(mesh.shape[axis], 8) + draw.integer(0, 1) for _ in range(3))
@@ -94,16 +81,12 @@ def training_run(draw, variant):
     return {"model": model, "weights": weights, "batch": tensor(shape, spec)}
 
 
-RUNS = [
-    f"{model}-{layout}" for model in ("mlp", "transformer") for layout in ("data", "fsdp", "tensor")
-]
+@conformance("OP-2", training_run, each(model=list(MODELS), layout=LAYOUTS), cases=1, min_devices=2)
+def test_training(model, weights, batch):
+    def body(spmd, weights, batch):
+        network = one_call(MODELS[model], weights)
+        loss = train(spmd, network, optimizer_for(network, "sgd"), batch, 2)
+        return {"loss": loss, **{f"weights.{i}": weight for i, weight in enumerate(weights)}}
 
-
-@conformance("OP-2", training_run, variants=RUNS, cases=1, min_devices=2)
-def test_training(spmd, model, weights, batch):
-    network = (Mlp if model == "mlp" else TransformerBlock)([parameter(spmd, w) for w in weights])
-    loss = train(spmd, network, optimizer_for(network, "sgd"), place(spmd, batch), 2)
-    return {
-        "loss": valued(spmd, loss, "close"),
-        **{name: valued(spmd, weight, "close") for name, weight in network.named_parameters()},
-    }
+    inputs = {"weights": list(map(parameter, weights)), "batch": batch}
+    return Program(inputs, body, same_values("close"))

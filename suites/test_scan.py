@@ -1,15 +1,18 @@
 """Scan gives a loop's values, and takes its layouts from its inputs."""
 
-import torch
-from expecttest import assert_expected_inline
+from typing import Literal
 
-from spmd_conformance.cases.check import conformance
+import torch
+
 from spmd_conformance.cases.draw import DTYPES
 from spmd_conformance.cases.types import MeshCase, TensorCase
-from spmd_conformance.compare.hlo import spelled_out
-from spmd_conformance.compare.observations import laid_out, valued
+from spmd_conformance.programs.calls import one_call
+from spmd_conformance.programs.check import conformance, each, named
+from spmd_conformance.programs.demands import same_layout, same_values
+from spmd_conformance.programs.inputs import leaf, parameter
+from spmd_conformance.programs.program import Program
 
-from .steps import leaf, parameter, place, weighted_sum
+from .steps import weighted_sum
 
 # In each, the order of the steps matters, and small integers stay exact.
 BODIES = {
@@ -42,7 +45,7 @@ def aligned(draw, *, dtypes=("float32",), even=None, length=None, ranks=(1, 2)):
     }
 
 
-def looped(draw, corner):
+def looped(draw, corner: Literal[(*BODIES, "length-1", "scanned-dimension-split")]):
     body = corner if corner in BODIES else "elementwise"
     case = aligned(
         draw, length=1 if corner == "length-1" else None, ranks=[2] if body == "matmul" else (1, 2)
@@ -60,34 +63,38 @@ def looped(draw, corner):
     return {**case, "body": body}
 
 
-def typed(draw, dtype):
+def typed(draw, dtype: Literal[DTYPES]):
     return {
         **aligned(draw, dtypes=[dtype]),
         "body": "logical" if dtype == "bool" else "elementwise",
     }
 
 
-def moved(draw, variant):
+def moved(draw, dtype: Literal[DTYPES]):
     """Nothing is computed, so the values can use every bit."""
-    case = aligned(draw, dtypes=[variant.removeprefix("move-")])
+    case = aligned(draw, dtypes=[dtype])
     return {**{name: x._replace(fill="extreme") for name, x in case.items()}, "body": "move"}
 
 
 CORNERS = ["elementwise", "y-from-x", "reduce", "matmul", "length-1", "scanned-dimension-split"]
 
 
-@conformance("SCAN-1", looped, variants=CORNERS, cases=4)
-@conformance("SCAN-1", typed, variants=DTYPES[1:], cases=2)
-@conformance("SCAN-1", moved, variants=["move-float32", "move-float64"], cases=1)
-def test_scan_equals_a_loop(spmd, init, xs, body):
-    first, rows = place(spmd, init), place(spmd, xs)
-    carry, ys = spmd.scan(BODIES[body], first, rows)
-    return {
-        "carry": valued(spmd, carry, "exact"),
-        "ys": valued(spmd, ys, "exact"),
-        "init": laid_out(spmd, first),
-        "xs": laid_out(spmd, rows),
-    }
+def scanned(init, xs, step, of_outputs):
+    def body(spmd, init, xs):
+        carry, ys = spmd.scan(step, init, xs)
+        return {"carry": carry, "ys": ys, "init": init, "xs": xs}
+
+    demands = {"carry": of_outputs, "ys": of_outputs, "init": same_layout(), "xs": same_layout()}
+    return Program({"init": init, "xs": xs}, body, demands)
+
+
+@conformance("SCAN-1", looped, each(corner=CORNERS), cases=4)
+@conformance("SCAN-1", typed, each(dtype=DTYPES[1:]), cases=2)
+@conformance(
+    "SCAN-1", moved, each(dtype={"move-float32": "float32", "move-float64": "float64"}), cases=1
+)
+def test_scan_equals_a_loop(init, xs, body):
+    return scanned(init, xs, BODIES[body], same_values("exact"))
 
 
 def two_leaves(draw):
@@ -97,32 +104,35 @@ def two_leaves(draw):
 
 
 @conformance("SCAN-1", two_leaves, cases=3)
-def test_scan_over_pytrees(spmd, init, xs, other):
-    def body(carry, x):
+def test_scan_over_pytrees(init, xs, other):
+    def step(carry, x):
         total, (last,) = carry["total"], carry["last"]
-        return {"total": x[0] - total, "last": (last + x[1],)}, [
-            total + x[1],
-            {"both": total * last},
-        ]
+        new_carry = {"total": x[0] - total, "last": (last + x[1],)}
+        return new_carry, [total + x[1], {"both": total * last}]
 
-    first = {"total": place(spmd, init), "last": (place(spmd, other),)}
-    rows = (place(spmd, xs), place(spmd, xs._replace(salt=xs.salt + 1)))
-    carry, ys = spmd.scan(body, first, rows)
-    return {
-        "carry total": valued(spmd, carry["total"], "exact"),
-        "carry last": valued(spmd, carry["last"][0], "exact"),
-        "ys[0]": valued(spmd, ys[0], "exact"),
-        "ys[1] both": valued(spmd, ys[1]["both"], "exact"),
-    }
+    def body(spmd, init, other, rows):
+        carry, ys = spmd.scan(step, {"total": init, "last": (other,)}, tuple(rows))
+        return {
+            "carry total": carry["total"],
+            "carry last": carry["last"][0],
+            "ys[0]": ys[0],
+            "ys[1] both": ys[1]["both"],
+        }
+
+    inputs = {"init": init, "other": other, "rows": [xs, xs.other_values()]}
+    return Program(inputs, body, same_values("exact"))
 
 
 @conformance("SCAN-1", two_leaves, cases=3)
-def test_body_that_annotates(spmd, init, xs, other):
-    def body(carry, x):
-        return spmd.constrain(x - carry, other.mesh, other.spec), carry + x
+def test_body_that_annotates(init, xs, other):
+    def body(spmd, init, xs):
+        def step(carry, x):
+            return spmd.constrain(x - carry, other.mesh, other.spec), carry + x
 
-    carry, ys = spmd.scan(body, place(spmd, init), place(spmd, xs))
-    return {"carry": valued(spmd, carry, "exact"), "ys": valued(spmd, ys, "exact")}
+        carry, ys = spmd.scan(step, init, xs)
+        return {"carry": carry, "ys": ys}
+
+    return Program({"init": init, "xs": xs}, body, same_values("exact"))
 
 
 def documented_example(draw):
@@ -132,77 +142,39 @@ def documented_example(draw):
     return {"init": init, "xs": init._replace(shape=(8, *init.shape), spec=(None, "x"), salt=1)}
 
 
-def sharding_strings(observed, devices):
-    readings = {name: seen.reading for name, seen in observed.items()}
-    text = "\n".join(
-        f"{name} {spelled_out(r.label, len(r.shape), devices)}" for name, r in readings.items()
-    )
-    if devices == 4:
-        assert_expected_inline(
-            text,
-            """\
-carry {devices=[4]0,1,2,3}
-ys {devices=[1,4]0,1,2,3}
-init {devices=[4]0,1,2,3}
-xs {devices=[1,4]0,1,2,3}""",
-        )
-    elif devices == 8:
-        assert_expected_inline(
-            text,
-            """\
-carry {devices=[8]0,1,2,3,4,5,6,7}
-ys {devices=[1,8]0,1,2,3,4,5,6,7}
-init {devices=[8]0,1,2,3,4,5,6,7}
-xs {devices=[1,8]0,1,2,3,4,5,6,7}""",
-        )
-
-
 def evenly_aligned(draw):
     pending = draw.one_in(3)
     return {name: x._replace(pending=pending) for name, x in aligned(draw, even=True).items()}
 
 
 @conformance("SCAN-2", evenly_aligned, cases=10)
-@conformance(
-    "SCAN-2",
-    lambda draw, _: documented_example(draw),
-    variants=["snapshot"],
-    cases=None,
-    snapshot=sharding_strings,
-)
-def test_outputs_take_the_inputs_sharding(spmd, init, xs):
-    first, rows = place(spmd, init), place(spmd, xs)
-    carry, ys = spmd.scan(BODIES["elementwise"], first, rows)
-    return {
-        "carry": laid_out(spmd, carry, "exact"),
-        "ys": laid_out(spmd, ys, "exact"),
-        "init": laid_out(spmd, first),
-        "xs": laid_out(spmd, rows),
-    }
+@conformance("SCAN-2", documented_example, named("snapshot"), cases=None)
+def test_outputs_take_the_inputs_sharding(init, xs):
+    return scanned(init, xs, BODIES["elementwise"], same_layout("exact"))
 
 
-def backward_through_scan(spmd, init, xs, body):
-    first, rows = leaf(spmd, init), leaf(spmd, xs)
-    carry, ys = spmd.scan(BODIES[body], first, rows)
-    (weighted_sum(spmd, carry, init) + weighted_sum(spmd, ys, xs)).backward()
-    return first.grad, rows.grad
+def gradients_of_scan(init, xs, step, demand):
+    def body(spmd, first, rows):
+        carry, ys = spmd.scan(step, first, rows)
+        (weighted_sum(spmd, carry, init) + weighted_sum(spmd, ys, xs)).backward()
+        return {"init.grad": first.grad, "xs.grad": rows.grad}
+
+    return Program({"first": leaf(init), "rows": leaf(xs)}, body, demand)
 
 
 @conformance(
-    "SCAN-3", looped, variants=["product", "reduce", "matmul", "scanned-dimension-split"], cases=2
+    "SCAN-3",
+    looped,
+    each(corner=["product", "reduce", "matmul", "scanned-dimension-split"]),
+    cases=2,
 )
-def test_gradients_equal_a_loops(spmd, init, xs, body):
-    of_init, of_xs = backward_through_scan(spmd, init, xs, body)
-    return {"init.grad": valued(spmd, of_init, "exact"), "xs.grad": valued(spmd, of_xs, "exact")}
+def test_gradients_equal_a_loops(init, xs, body):
+    return gradients_of_scan(init, xs, BODIES[body], same_values("exact"))
 
 
 @conformance("SCAN-4", lambda draw: aligned(draw, even=True), cases=3)
-def test_gradients_take_the_inputs_sharding(spmd, init, xs):
-    of_init, of_xs = backward_through_scan(spmd, init, xs, "product")
-    return {
-        "init.grad": laid_out(spmd, of_init, "exact"),
-        "xs.grad": laid_out(spmd, of_xs, "exact"),
-    }
+def test_gradients_take_the_inputs_sharding(init, xs):
+    return gradients_of_scan(init, xs, BODIES["product"], same_layout("exact"))
 
 
 class Layer(torch.nn.Module):
@@ -221,7 +193,7 @@ def stacked_layers(draw):
     return {"batch": batch, "weight": weight._replace(held="plain"), "count": draw.pick([2, 3, 1])}
 
 
-def layers_on_one_axis(draw, _):
+def layers_on_one_axis(draw):
     style = {"mesh": draw.mesh(axes=[1]), "dtypes": ["float32"], "fills": ["mixed"], "split": True}
     width = draw.integer(2, 9)
     batch, weight = (draw.tensor(shape=(rows, width), **style) for rows in (3, width))
@@ -229,25 +201,20 @@ def layers_on_one_axis(draw, _):
     return {**held_plain, "count": draw.pick([2, 3])}
 
 
-@conformance("SCAN-5", layers_on_one_axis, variants=["one-axis"], cases=1)
+@conformance("SCAN-5", layers_on_one_axis, named("one-axis"), cases=1)
 @conformance("SCAN-5", stacked_layers, cases=3)
-def test_scan_layers_equals_a_loop(spmd, batch, weight, count):
-    shift = TensorCase(weight.shape[1:], "float32", fill="mixed")
-    layers = [
-        Layer(
-            parameter(spmd, weight._replace(salt=weight.salt + i)),
-            place(spmd, shift._replace(salt=i)),
-        )
-        for i in range(count)
-    ]
-    data = leaf(spmd, batch)
-    output = spmd.scan_layers(layers, data)
-    weighted_sum(spmd, output, batch).backward()
-    return {
-        "output": valued(spmd, output, "close"),
-        "batch.grad": valued(spmd, data.grad, "close"),
-        **{
-            f"layer {i} grad": valued(spmd, layer.weight.grad, "close")
-            for i, layer in enumerate(layers)
-        },
+def test_scan_layers_equals_a_loop(batch, weight, count):
+    def body(spmd, weights, shifts, data):
+        layers = [one_call(Layer, *pair) for pair in zip(weights, shifts, strict=True)]
+        output = spmd.scan_layers(layers, data)
+        weighted_sum(spmd, output, batch).backward()
+        gradients = {f"layer {i} grad": tensor.grad for i, tensor in enumerate(weights)}
+        return {"output": output, "batch.grad": data.grad, **gradients}
+
+    shift = TensorCase(weight.shape[1:], weight.dtype, fill="mixed")
+    inputs = {
+        "weights": [parameter(weight.other_values(i)) for i in range(count)],
+        "shifts": [shift.other_values(i) for i in range(count)],
+        "data": leaf(batch),
     }
+    return Program(inputs, body, same_values("close"))

@@ -41,23 +41,23 @@ def _scripted_servers(tmp_path_factory):
 
 @pytest.fixture
 def scripted(_scripted_servers):
-    """Makes an Examiner of a backend that misbehaves as `scripted.write_script` describes."""
+    """Makes an CheckRunner of a backend that misbehaves as `scripted.write_script` describes."""
     from scripted import choice_of, write_script
 
-    from spmd_conformance.engine.examiner import Examiner
-    from spmd_conformance.engine.runners import WorkerRunner
+    from spmd_conformance.engine.check_runner import CheckRunner
+    from spmd_conformance.engine.executors import WorkerExecutor
     from spmd_conformance.workers.client import Server
 
-    def examiner(*fault, kind="Scripted", timeout=60, patience=60, when="always", **settings):
+    def checks(*fault, kind="Scripted", timeout=60, patience=60, when="always", **settings):
         script, server = _scripted_servers(kind)
         for mark in script.parent.glob("misbehaved.*"):
             mark.unlink()
         choice = choice_of(write_script(script, *fault, when=when), kind)
-        runner = WorkerRunner(choice, Server(server.folder, patience), timeout)
+        runner = WorkerExecutor(choice, Server(server.folder, patience), timeout)
         stack.callback(runner.close)
-        made = Examiner(choice, runner, **{"depth": "quick", "shrink_seconds": 0, **settings})
+        made = CheckRunner(choice, runner, **{"depth": "quick", "shrink_seconds": 0, **settings})
         made.script, made.server = script, server
         return made
 
     with contextlib.ExitStack() as stack:
-        yield examiner
+        yield checks

@@ -20,8 +20,8 @@ from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.draw import Draw
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
+from spmd_conformance.engine.executors import InlineExecutor
 from spmd_conformance.engine.loading import launch
-from spmd_conformance.engine.runners import InlineRunner
 from spmd_conformance.engine.search import Search
 from spmd_conformance.reports.schema import Report
 
@@ -44,7 +44,7 @@ def reference_choice(profile="gspmd"):
 
 
 def reference_runner(profile="gspmd"):
-    return InlineRunner(reference_choice(profile))
+    return InlineExecutor(reference_choice(profile))
 
 
 def drawing(devices, profile="gspmd", seed=0):

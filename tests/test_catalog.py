@@ -6,10 +6,10 @@ import importlib
 import pytest
 from support import ROOT, python
 
-from spmd_conformance.cases.check import checks_of
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.generate import generated_files
 from spmd_conformance.locations import PACKAGE, SUITES
+from spmd_conformance.programs.check import checks_of
 from spmd_conformance.spec.requirements import REQUIREMENTS
 
 

@@ -8,8 +8,8 @@ from spmd_conformance.backends.protocol import Unsupported
 from spmd_conformance.backends.readings import reading_of, shard_of, unsplit_reading
 from spmd_conformance.compare.hlo import places
 from spmd_conformance.compare.mismatches import compare
-from spmd_conformance.compare.observations import Label, Observed, refused
-from spmd_conformance.engine.jobs import merge_observations
+from spmd_conformance.engine.outcomes import merge_observations
+from spmd_conformance.programs.observations import Label, Observed, refused
 from spmd_conformance.reference import Mesh, shard
 
 WHOLE = torch.arange(1.0, 11.0).reshape(5, 2)

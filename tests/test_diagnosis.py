@@ -10,7 +10,7 @@ from scripted import marks, write_script
 from spmd_conformance.cases.notation import parse
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine import diagnosis
-from spmd_conformance.engine.judge import HarnessError
+from spmd_conformance.engine.case_runner import HarnessError
 from spmd_conformance.engine.search import Search
 
 ANY_TENSOR = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
@@ -19,7 +19,7 @@ PROGRAM = all_checks()["test_programs.py::test_program[copies]"]
 
 @pytest.mark.parametrize(("fault", "status"), [("wrong values", "fail"), ("segfault", "crash")])
 def test_a_failure_shrinks_to_the_smallest_tensor(scripted, fault, status):
-    result = scripted(fault, when="three rows", shrink_seconds=100).examine(ANY_TENSOR, 4)
+    result = scripted(fault, when="three rows", shrink_seconds=100).run(ANY_TENSOR, 4)
     x = parse(result.failure.inputs)["x"]
     assert result.status == status
     assert x.shape in [(3,), (4,)]  # The least uneven split, or the least even one.
@@ -30,18 +30,18 @@ def test_a_failure_shrinks_to_the_smallest_tensor(scripted, fault, status):
 
 def test_a_program_shrinks_to_the_fewest_steps(scripted):
     unshrunk, shrunk = (
-        scripted("raise", shrink_seconds=seconds).examine(PROGRAM, 4) for seconds in (0, 100)
+        scripted("raise", shrink_seconds=seconds).run(PROGRAM, 4) for seconds in (0, 100)
     )
     assert len(parse(unshrunk.failure.inputs)["steps"]) > 1
     assert [step[0] for step in parse(shrunk.failure.inputs)["steps"]] == ["place"]
 
 
 def test_a_failure_that_needs_an_earlier_case_names_that_case_alone(scripted):
-    examiner = scripted("wrong values", when="after a bool", shrink_seconds=100)
+    checks = scripted("wrong values", when="after a bool", shrink_seconds=100)
     harmless = all_checks()["test_layout.py::test_each_device_holds_its_tile[int8]"]
     booleans = all_checks()["test_layout.py::test_each_device_holds_its_tile[bool]"]
-    assert [examiner.examine(check, 4).status for check in (harmless, booleans)] == ["pass"] * 2
-    result = examiner.examine(harmless, 4)
+    assert [checks.run(check, 4).status for check in (harmless, booleans)] == ["pass"] * 2
+    result = checks.run(harmless, 4)
     assert result.status == "fail"
     assert "fails only after these 1 earlier cases" in result.message
     assert "1. test_each_device_holds_its_tile: x = bool[" in result.message
@@ -49,41 +49,41 @@ def test_a_failure_that_needs_an_earlier_case_names_that_case_alone(scripted):
 
 @pytest.mark.parametrize("fault", ["wrong values", "abort"])
 def test_a_failure_that_does_not_recur_still_fails(scripted, fault):
-    result = scripted(fault, when="once", shrink_seconds=100).examine(ANY_TENSOR, 4)
+    result = scripted(fault, when="once", shrink_seconds=100).run(ANY_TENSOR, 4)
     assert result.status in ("fail", "crash")
     assert "It did not recur" in result.message
 
 
 def test_when_time_runs_out_the_progress_so_far_is_kept(scripted, monkeypatch):
-    unshrunk = scripted("raise").examine(PROGRAM, 4)
+    unshrunk = scripted("raise").run(PROGRAM, 4)
     # Each look at this clock takes a second.
     monkeypatch.setattr(diagnosis, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-    shrunk = scripted("raise", shrink_seconds=9).examine(PROGRAM, 4)
+    shrunk = scripted("raise", shrink_seconds=9).run(PROGRAM, 4)
     assert diagnosis.time.monotonic() == 11
     assert len(shrunk.failure.inputs) < len(unshrunk.failure.inputs)
 
 
 def test_a_hang_is_waited_for_twice_at_most(scripted):
-    examiner = scripted("hang", timeout=1, shrink_seconds=0.5)
-    assert examiner.examine(ANY_TENSOR, 4).status == "timeout"
-    assert len(marks(examiner.script.parent)) <= 2
+    checks = scripted("hang", timeout=1, shrink_seconds=0.5)
+    assert checks.run(ANY_TENSOR, 4).status == "timeout"
+    assert len(marks(checks.script.parent)) <= 2
 
 
 def test_the_database_replays_a_stored_failure_first(scripted, tmp_path):
     settings = {"when": "three rows", "database": tmp_path}
-    first = scripted("wrong values", shrink_seconds=100, seed=1, **settings).examine(ANY_TENSOR, 4)
-    examiner = scripted("wrong values", seed=2, **settings)
-    again = examiner.examine(ANY_TENSOR, 4)
+    first = scripted("wrong values", shrink_seconds=100, seed=1, **settings).run(ANY_TENSOR, 4)
+    checks = scripted("wrong values", seed=2, **settings)
+    again = checks.run(ANY_TENSOR, 4)
     assert (again.failure.inputs, again.cases) == (first.failure.inputs, 1)
-    write_script(examiner.script)
-    replayed, dropped = (examiner.examine(ANY_TENSOR, 4) for _ in range(2))
+    write_script(checks.script)
+    replayed, dropped = (checks.run(ANY_TENSOR, 4) for _ in range(2))
     assert (replayed.status, dropped.status) == ("pass", "pass")
-    assert dropped.cases == scripted().examine(ANY_TENSOR, 4).cases < replayed.cases
+    assert dropped.cases == scripted().run(ANY_TENSOR, 4).cases < replayed.cases
 
 
 def test_a_replayed_failure_is_still_shrunk(scripted, tmp_path):
-    first = scripted("raise", database=tmp_path).examine(PROGRAM, 4)
-    again = scripted("raise", database=tmp_path, shrink_seconds=100).examine(PROGRAM, 4)
+    first = scripted("raise", database=tmp_path).run(PROGRAM, 4)
+    again = scripted("raise", database=tmp_path, shrink_seconds=100).run(PROGRAM, 4)
     assert len(parse(first.failure.inputs)["steps"]) > 1
     assert [step[0] for step in parse(again.failure.inputs)["steps"]] == ["place"]
 
@@ -91,15 +91,15 @@ def test_a_replayed_failure_is_still_shrunk(scripted, tmp_path):
 @pytest.mark.parametrize(("fault", "status"), [("wrong values", "fail"), ("abort", "crash")])
 def test_a_failure_stands_if_the_backend_never_starts_again(scripted, monkeypatch, fault, status):
     def wedged(*arguments):
-        write_script(examiner.script, "raise", "start")
+        write_script(checks.script, "raise", "start")
         return diagnosis.diagnose(*arguments)
 
-    examiner = scripted(fault, shrink_seconds=100)
-    monkeypatch.setattr("spmd_conformance.engine.examiner.diagnose", wedged)
-    result = examiner.examine(ANY_TENSOR, 4)
+    checks = scripted(fault, shrink_seconds=100)
+    monkeypatch.setattr("spmd_conformance.engine.check_runner.diagnose", wedged)
+    result = checks.run(ANY_TENSOR, 4)
     assert (result.status, bool(result.failure.repro)) == (status, True)
-    assert "cannot start" in examiner.stopped
-    assert examiner.stopped in result.message
+    assert "cannot start" in checks.stopped
+    assert checks.stopped in result.message
 
 
 def test_an_error_ends_shrinking_at_once():

@@ -12,7 +12,7 @@ from spmd_conformance.cases.notation import facts, parse
 from spmd_conformance.cases.types import TensorCase
 from spmd_conformance.cases.values import values
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.jobs import Job, Returned
+from spmd_conformance.engine.outcomes import Job, Returned
 from spmd_conformance.engine.search import Search
 from spmd_conformance.spec.depth import DEPTHS, case_count
 from spmd_conformance.spec.profiles import PROFILES
@@ -42,7 +42,7 @@ def test_cases_are_valid_on_the_reference(devices, every, profile):
     checks = [check for check in all_checks().values() if check.applies(profile, devices)]
     for check in checks[::every]:
         [inputs] = swept(check.name, 1, devices=devices, profile=profile)
-        outcome = reference.run(Job(check.program, inputs, check.mode, devices))
+        outcome = reference.run(Job(check.test, inputs, check.mode, devices))
         assert isinstance(outcome, Returned), (check.name, inputs, outcome)
         assert outcome.observations
 

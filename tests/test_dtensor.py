@@ -16,10 +16,10 @@ from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.types import MeshCase
 from spmd_conformance.compare.mismatches import compare
-from spmd_conformance.compare.observations import valued
 from spmd_conformance.engine.choice import BackendChoice
-from spmd_conformance.engine.jobs import Failed, Job, Returned
-from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.engine.executors import WorkerExecutor
+from spmd_conformance.engine.outcomes import Failed, Job, Returned
+from spmd_conformance.programs.observations import valued
 
 PAIR = MeshCase((2,), ("x",), (0, 1))
 
@@ -29,7 +29,7 @@ def run():
     choice = BackendChoice("dtensor", BUILT_IN["dtensor"])
     with (
         serving(choice) as server,
-        contextlib.closing(WorkerRunner(choice, server, PATIENCE)) as runner,
+        contextlib.closing(WorkerExecutor(choice, server, PATIENCE)) as runner,
     ):
         yield lambda program, **inputs: runner.run(Job(program, inputs, "spmd", 2))
 

@@ -12,8 +12,8 @@ from scripted import choice_of, write_script
 from support import PATIENCE, leftovers, serving, wait_until
 
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.examiner import Examiner
-from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.engine.check_runner import CheckRunner
+from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.workers.client import Server, ServerLost, Worker
 
 
@@ -96,7 +96,10 @@ def test_a_tmpdir_too_long_for_a_socket(tmp_path, monkeypatch):
 def test_a_killed_server_stops_the_run_with_the_cause(temporary, tmp_path):
     check = all_checks()["test_layout.py::test_scalar_is_replicated"]
     choice = choice_of(write_script(tmp_path / "script", "kill the server"))
-    with serving(choice) as server, contextlib.closing(WorkerRunner(choice, server, 60)) as runner:
-        examiner = Examiner(choice, runner)
-        assert [examiner.examine(check, 2).status for _ in range(2)] == ["error"] * 2
-    assert "the process was killed by SIGKILL" in examiner.stopped
+    with (
+        serving(choice) as server,
+        contextlib.closing(WorkerExecutor(choice, server, 60)) as runner,
+    ):
+        checks = CheckRunner(choice, runner)
+        assert [checks.run(check, 2).status for _ in range(2)] == ["error"] * 2
+    assert "the process was killed by SIGKILL" in checks.stopped

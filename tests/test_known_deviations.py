@@ -5,7 +5,7 @@ from support import swept
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, Example
-from spmd_conformance.engine.jobs import Refused
+from spmd_conformance.engine.outcomes import Refused
 
 CHECK = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
 VECTOR = "{'x': TensorCase((4,), 'float32', MeshCase((4,), None, (0, 1, 2, 3)), (0,))}"
@@ -36,15 +36,15 @@ def vectors_are_wrong(inputs=VECTOR, **fields):
     ],
 )
 def test_covered_failures_are_known_and_the_search_goes_on(scripted, fields):
-    examiner = scripted("wrong values", when="vector", deviations=vectors_are_wrong(**fields))
-    result = examiner.examine(CHECK, 4)
+    checks = scripted("wrong values", when="vector", deviations=vectors_are_wrong(**fields))
+    result = checks.run(CHECK, 4)
     assert (result.status, result.deviations) == ("known", ["vectors"])
-    assert result.cases == scripted().examine(CHECK, 4).cases + 1
+    assert result.cases == scripted().run(CHECK, 4).cases + 1
 
 
 def test_the_same_failure_in_another_case_fails(scripted):
-    examiner = scripted("wrong values", deviations=vectors_are_wrong(), shrink_seconds=100)
-    result = examiner.examine(CHECK, 4)
+    checks = scripted("wrong values", deviations=vectors_are_wrong(), shrink_seconds=100)
+    result = checks.run(CHECK, 4)
     assert result.status == "fail"
     assert "float32[1]" not in result.message  # Nor does it shrink into a covered case.
 
@@ -61,19 +61,19 @@ def test_the_same_failure_in_another_case_fails(scripted):
     ],
 )
 def test_another_failure_in_a_covered_case_fails(scripted, fault, fields, status):
-    examiner = scripted(fault, when="vector", deviations=vectors_are_wrong(**fields))
-    assert examiner.examine(CHECK, 4).status == status
+    checks = scripted(fault, when="vector", deviations=vectors_are_wrong(**fields))
+    assert checks.run(CHECK, 4).status == status
 
 
 def test_a_known_crash_is_not_counted_as_a_checked_case(scripted):
-    examiner = scripted("abort", when="vector", deviations=vectors_are_wrong(fails="crash"))
-    result = examiner.examine(CHECK, 4)
+    checks = scripted("abort", when="vector", deviations=vectors_are_wrong(fails="crash"))
+    result = checks.run(CHECK, 4)
     assert result.status == "known"
-    assert 0 < result.cases < scripted().examine(CHECK, 4).cases
+    assert 0 < result.cases < scripted().run(CHECK, 4).cases
 
 
 def test_an_example_that_passes_fails_the_run(scripted):
-    result = scripted(deviations=vectors_are_wrong()).examine(CHECK, 4)
+    result = scripted(deviations=vectors_are_wrong()).run(CHECK, 4)
     assert result.status == "error"
     assert "vectors does not fail as described" in result.message
 
@@ -84,12 +84,12 @@ def test_an_example_that_passes_fails_the_run(scripted):
 )
 def test_an_error_is_never_known(scripted, fault, inputs):
     everything = vectors_are_wrong(inputs, when={}, fails=["values", "raises", "crash", "result"])
-    assert scripted(*fault, deviations=everything).examine(CHECK, 4).status == "error"
+    assert scripted(*fault, deviations=everything).run(CHECK, 4).status == "error"
 
 
 def all_that_quick_draws(scripted):
     """A deviation that describes each case of a quick run, but not every possible case."""
-    drawn = swept(CHECK.name, scripted().examine(CHECK, 4).cases)
+    drawn = swept(CHECK.name, scripted().run(CHECK, 4).cases)
     tensors = [inputs["x"] for inputs in drawn]
     return [{"x.rank": 1}, *({"x.rank": len(x.shape), "x.dtype": x.dtype} for x in tensors)]
 
@@ -101,20 +101,20 @@ def test_a_bug_cannot_hide_in_a_test_whose_cases_are_all_covered(
     deviations = vectors_are_wrong(when=all_that_quick_draws(scripted), fails="raises")
     if beside_one_for_every_case:
         deviations += vectors_are_wrong(id="all", when={}, fails="raises", match="broke")
-    examiner = scripted("raise", deviations=deviations)
-    result = examiner.examine(CHECK, 4)
+    checks = scripted("raise", deviations=deviations)
+    result = checks.run(CHECK, 4)
     assert result.status == ("known" if beside_one_for_every_case else "fail")
-    assert result.cases == scripted().examine(CHECK, 4).cases + 2  # The example, and one more.
+    assert result.cases == scripted().run(CHECK, 4).cases + 2  # The example, and one more.
 
 
 def test_known_names_its_unsupported_cases(scripted, monkeypatch):
-    examiner = scripted("wrong values", when="vector", deviations=vectors_are_wrong())
-    run = examiner.backend.run
+    checks = scripted("wrong values", when="vector", deviations=vectors_are_wrong())
+    run = checks.backend.run
 
     def without_matrices(job, meanwhile):
         return Refused("no matrices") if len(job.inputs["x"].shape) > 1 else run(job, meanwhile)
 
-    monkeypatch.setattr(examiner.backend, "run", without_matrices)
-    result = examiner.examine(CHECK, 4)
+    monkeypatch.setattr(checks.backend, "run", without_matrices)
+    result = checks.run(CHECK, 4)
     assert result.status == "known"
     assert "unsupported: no matrices" in result.message

@@ -9,7 +9,7 @@ from scripted import options_for
 from support import SMALL, run_here
 
 from spmd_conformance.backends.reference import ReferenceBackend
-from spmd_conformance.engine.judge import Judge
+from spmd_conformance.engine.case_runner import Judge
 from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin import items
 from spmd_conformance.plugin.ids import item_name, key_of

@@ -9,8 +9,8 @@ from support import serving, wait_until
 
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
-from spmd_conformance.engine.jobs import Job, Refused
-from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.engine.executors import WorkerExecutor
+from spmd_conformance.engine.outcomes import Job, Refused
 from spmd_conformance.workers.endings import has_ended
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="hardware runs need Linux")
@@ -31,7 +31,9 @@ def start(served):
 
         def runner(flaw="", timeout=60):
             flaw_file.write_text(flaw)
-            return runners.enter_context(contextlib.closing(WorkerRunner(choice, server, timeout)))
+            return runners.enter_context(
+                contextlib.closing(WorkerExecutor(choice, server, timeout))
+            )
 
         yield runner
 

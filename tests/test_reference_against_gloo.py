@@ -11,16 +11,19 @@ from support import drawing, reference_runner, serving
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.notation import facts
 from spmd_conformance.catalog import all_checks
+from spmd_conformance.engine.case_runner import Judge
 from spmd_conformance.engine.choice import BackendChoice
-from spmd_conformance.engine.judge import Judge
-from spmd_conformance.engine.runners import WorkerRunner
+from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.reference import Mesh, run_ranks, shard
 
 
 @pytest.fixture(scope="module")
 def gloo():
     choice = BackendChoice("dtensor", BUILT_IN["dtensor"])
-    with serving(choice) as server, contextlib.closing(WorkerRunner(choice, server, 60)) as runner:
+    with (
+        serving(choice) as server,
+        contextlib.closing(WorkerExecutor(choice, server, 60)) as runner,
+    ):
         yield runner
 
 

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from spmd_conformance.backends.protocol import Backend, Setup
 from spmd_conformance.backends.readings import unsplit_reading
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.compare.observations import Label, Observed
-from spmd_conformance.engine.jobs import Job, Returned
+from spmd_conformance.engine.outcomes import Job, Returned
+from spmd_conformance.programs.observations import Label, Observed
 from spmd_conformance.spec.profiles import PROFILES
 from spmd_conformance.spec.requirements import AREAS
 
@@ -107,9 +107,9 @@ def test_reference_agrees_with_unsharded_torch(area, profile, tmp_path):
             continue
         for seed, devices in enumerate(DEVICE_COUNTS.get(area, [3, 4, 8])):
             inputs = check.draw(drawing(devices, profile, f"{check.name} {seed}"))
-            outcome = reference.run(Job(check.program, inputs, check.mode, devices))
+            outcome = reference.run(Job(check.test, inputs, check.mode, devices))
             assert isinstance(outcome, Returned), (check.name, inputs, outcome)
-            plain = check.program(Unsharded(profile, tmp_path / f"{number}-{seed}"), **inputs)
+            plain = check.test(Unsharded(profile, tmp_path / f"{number}-{seed}"), **inputs)
             assert outcome.observations.keys() == plain.keys()
             for name, observed in outcome.observations.items():
                 where = f"{name} in {check.name} with {inputs}"

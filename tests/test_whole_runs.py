@@ -107,14 +107,14 @@ socketserver.startserver(listener)
 REMOTE_PLUGIN = """
 import os
 def pytest_runtest_setup(item):
-    examiner = item.collection.examiner
-    examine = type(examiner).examine
+    checks = item.collection.checks
+    examine = type(checks).examine
     def with_script(check, devices):
-        result = examine(examiner, check, devices)
+        result = examine(checks, check, devices)
         if result.failure:
-            result.failure.repro += f"# seed {examiner.seed} in {os.getcwd()}"
+            result.failure.repro += f"# seed {checks.seed} in {os.getcwd()}"
         return result
-    examiner.examine = with_script
+    checks.examine = with_script
 """
 
 

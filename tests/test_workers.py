@@ -20,14 +20,14 @@ CASES = 14
 """Of `CHECK`, at quick depth on 3 or 4 devices."""
 
 
-def assert_recovers(examiner, devices=4):
-    write_script(examiner.script)
-    result = examiner.examine(CHECK, devices)
+def assert_recovers(checks, devices=4):
+    write_script(checks.script)
+    result = checks.run(CHECK, devices)
     assert (result.status, result.cases) == ("pass", CASES), result.message
 
 
-def workers_of(examiner):
-    [server] = psutil.Process(examiner.server._supervisor.pid).children()
+def workers_of(checks):
+    [server] = psutil.Process(checks.server._supervisor.pid).children()
     return server.children()
 
 
@@ -43,12 +43,12 @@ def workers_of(examiner):
     ],
 )
 def test_a_death_is_a_crash_with_its_cause(scripted, fault, words):
-    examiner = scripted(fault)
-    result = examiner.examine(CHECK, 4)
+    checks = scripted(fault)
+    result = checks.run(CHECK, 4)
     assert (result.status, result.cases) == ("crash", 0)
     assert [word for word in words if word not in result.message] == []
     assert len(result.message) < 10_000
-    assert_recovers(examiner)
+    assert_recovers(checks)
 
 
 @pytest.mark.parametrize(
@@ -56,23 +56,23 @@ def test_a_death_is_a_crash_with_its_cause(scripted, fault, words):
     [("hang", "in sleep_for_ever"), ("freeze", LAST_WORDS), ("flood for ever", "")],
 )
 def test_a_hang_is_a_timeout_that_says_where(scripted, fault, word):
-    examiner = scripted(fault, timeout=1.5)
-    result = examiner.examine(CHECK, 4)
+    checks = scripted(fault, timeout=1.5)
+    result = checks.run(CHECK, 4)
     assert (result.status, result.cases) == ("timeout", 0)
     assert "no answer within 1.5 s" in result.message
     assert word in result.message
     assert len(result.message) < 10_000
-    assert all(map(has_ended, marks(examiner.script.parent)))
+    assert all(map(has_ended, marks(checks.script.parent)))
 
 
 def test_a_hung_workers_children_die_with_it(scripted):
-    examiner = scripted("hang with a child", timeout=2)
-    thread = threading.Thread(target=examiner.examine, args=(CHECK, 4))
+    checks = scripted("hang with a child", timeout=2)
+    thread = threading.Thread(target=checks.examine, args=(CHECK, 4))
     thread.start()
     children = []
 
     def found():
-        children.extend(child for worker in workers_of(examiner) for child in worker.children())
+        children.extend(child for worker in workers_of(checks) for child in worker.children())
         return children
 
     wait_until(found)
@@ -81,51 +81,51 @@ def test_a_hung_workers_children_die_with_it(scripted):
 
 
 def test_a_flood_of_output_is_harmless(scripted):
-    assert scripted("flood").examine(CHECK, 2).status == "pass"
+    assert scripted("flood").run(CHECK, 2).status == "pass"
 
 
 @pytest.mark.parametrize("kind", ["Scripted", "ScriptedGroup"])
 @pytest.mark.parametrize("garbage", ["unpicklable", "unreadable", "none", "text for data"])
 def test_garbage_never_passes_and_never_spoils_the_next_test(scripted, garbage, kind):
-    examiner = scripted(garbage, "read", kind=kind)
-    assert examiner.examine(CHECK, 3).status in ("crash", "error")
-    assert_recovers(examiner, 3)
+    checks = scripted(garbage, "read", kind=kind)
+    assert checks.run(CHECK, 3).status in ("crash", "error")
+    assert_recovers(checks, 3)
 
 
 def test_an_exception_fails_the_case_and_keeps_the_worker(scripted):
-    examiner = scripted("raise")
-    result = examiner.examine(CHECK, 4)
+    checks = scripted("raise")
+    result = checks.run(CHECK, 4)
     assert (result.status, result.failure.summary) == ("fail", "RuntimeError: it broke")
-    assert_recovers(examiner)
-    assert [worker.pid for worker in workers_of(examiner)] == marks(examiner.script.parent)
+    assert_recovers(checks)
+    assert [worker.pid for worker in workers_of(checks)] == marks(checks.script.parent)
 
 
 def test_an_interrupted_case_leaves_no_reply_for_the_next(scripted):
     def interrupt():
         raise KeyboardInterrupt
 
-    examiner = scripted()
-    job = examiner.judge(CHECK, 4).job(CHECK.draw(drawing(4)))
+    checks = scripted()
+    job = checks.judge(CHECK, 4).job(CHECK.draw(drawing(4)))
     with pytest.raises(KeyboardInterrupt):
-        examiner.backend.run(job, meanwhile=interrupt)
-    assert_recovers(examiner)
+        checks.backend.run(job, meanwhile=interrupt)
+    assert_recovers(checks)
 
 
 def test_a_worker_that_cannot_reset_is_replaced(scripted):
-    examiner = scripted("raise", "reset")
-    assert examiner.examine(CHECK, 4).status == "pass"
-    assert len(marks(examiner.script.parent)) == CASES
+    checks = scripted("raise", "reset")
+    assert checks.run(CHECK, 4).status == "pass"
+    assert len(marks(checks.script.parent)) == CASES
 
 
 @pytest.mark.parametrize(
     ("at", "when"), [("shard", "always"), ("shard", "matrix"), ("start", "always")]
 )
 def test_unsupported_in_any_case_is_not_a_pass(scripted, at, when):
-    examiner = scripted("unsupported", at, when=when)
-    result = examiner.examine(CHECK, 4)
+    checks = scripted("unsupported", at, when=when)
+    result = checks.run(CHECK, 4)
     assert (result.status, result.message) == ("unsupported", "not here")
     assert result.cases < CASES
-    assert len(marks(examiner.script.parent)) == 1
+    assert len(marks(checks.script.parent)) == 1
 
 
 @pytest.mark.parametrize(
@@ -138,13 +138,13 @@ def test_unsupported_in_any_case_is_not_a_pass(scripted, at, when):
     ],
 )
 def test_one_process_fails_its_whole_group(scripted, fault, status, cause):
-    examiner = scripted(fault, kind="ScriptedGroup", timeout=2 if fault == "hang" else 60)
-    result = examiner.examine(CHECK, 3)
+    checks = scripted(fault, kind="ScriptedGroup", timeout=2 if fault == "hang" else 60)
+    result = checks.run(CHECK, 3)
     assert result.status == status
     assert cause in result.message
-    assert len(workers_of(examiner)) == (3 if fault == "wrong values" else 0)
+    assert len(workers_of(checks)) == (3 if fault == "wrong values" else 0)
     if fault != "hang":
-        assert_recovers(examiner, 3)
+        assert_recovers(checks, 3)
 
 
 @pytest.mark.parametrize(
@@ -159,43 +159,43 @@ def test_one_process_fails_its_whole_group(scripted, fault, status, cause):
     ],
 )
 def test_a_runtime_that_does_not_start_stops_the_run(scripted, fault, cause, attempts):
-    examiner = scripted(fault, "start", patience=2 if fault == "hang" else 60)
-    assert [examiner.examine(CHECK, devices).status for devices in (4, 2, 8)] == ["error"] * 3
-    assert "cannot start 4 CPU devices" in examiner.stopped
-    assert cause in examiner.stopped
-    assert len(marks(examiner.script.parent)) == attempts
-    assert not workers_of(examiner)
+    checks = scripted(fault, "start", patience=2 if fault == "hang" else 60)
+    assert [checks.run(CHECK, devices).status for devices in (4, 2, 8)] == ["error"] * 3
+    assert "cannot start 4 CPU devices" in checks.stopped
+    assert cause in checks.stopped
+    assert len(marks(checks.script.parent)) == attempts
+    assert not workers_of(checks)
 
 
 def test_one_death_at_the_start_is_tried_again(scripted):
-    assert scripted("abort", "start", when="once").examine(CHECK, 4).status == "pass"
+    assert scripted("abort", "start", when="once").run(CHECK, 4).status == "pass"
 
 
 @pytest.mark.parametrize(("fault", "status"), [("abort", "crash"), ("hang", "timeout")])
 def test_a_backend_that_survives_nothing_stops_the_run(scripted, fault, status):
-    examiner = scripted(fault, timeout=0.3 if fault == "hang" else 60, shrink_seconds=0.01)
-    statuses = [examiner.examine(CHECK, 4).status for _ in range(50)]
+    checks = scripted(fault, timeout=0.3 if fault == "hang" else 60, shrink_seconds=0.01)
+    statuses = [checks.run(CHECK, 4).status for _ in range(50)]
     assert statuses == [status] * 3 + ["error"] * 47
-    assert "died in 3 tests in a row" in examiner.stopped
+    assert "died in 3 tests in a row" in checks.stopped
 
 
 def test_a_backend_that_survives_something_goes_on(scripted):
-    examiner = scripted("abort", when="matrix")
-    assert [examiner.examine(CHECK, 4).status for _ in range(5)] == ["crash"] * 5
-    assert examiner.stopped is None
+    checks = scripted("abort", when="matrix")
+    assert [checks.run(CHECK, 4).status for _ in range(5)] == ["crash"] * 5
+    assert checks.stopped is None
 
 
 @pytest.mark.parametrize("kind", ["Scripted", "ScriptedGroup"])
 def test_workers_killed_at_random_lose_no_result(scripted, kind):
-    examiner, dice = scripted(kind=kind), random.Random(0)
-    run, killers = examiner.backend.run, []
+    checks, dice = scripted(kind=kind), random.Random(0)
+    run, killers = checks.backend.run, []
 
     def kill(worker):
         with contextlib.suppress(psutil.NoSuchProcess):
             worker.kill()
 
     def run_under_fire(job, **options):
-        if (workers := workers_of(examiner)) and dice.random() < 0.06:
+        if (workers := workers_of(checks)) and dice.random() < 0.06:
             # The kill lands before, during or after this case.
             killers.append(threading.Timer(dice.random() / 200, kill, [dice.choice(workers)]))
             killers[-1].start()
@@ -204,8 +204,8 @@ def test_workers_killed_at_random_lose_no_result(scripted, kind):
             killer.join()
         return outcome
 
-    examiner.backend.run = run_under_fire
-    results = [examiner.examine(CHECK, 3) for _ in range(12) if not examiner.stopped]
+    checks.backend.run = run_under_fire
+    results = [checks.run(CHECK, 3) for _ in range(12) if not checks.stopped]
     assert {result.status for result in results} == {"pass", "crash"}
     for result in results:
         assert result.cases == CASES if result.status == "pass" else "SIGKILL" in result.message
@@ -218,29 +218,29 @@ def test_workers_killed_at_random_lose_no_result(scripted, kind):
 def test_worn_out_workers_are_replaced_unnoticed(scripted, monkeypatch, limits, workers):
     for name, value in limits.items():
         monkeypatch.setattr(runners, name, value)
-    examiner = scripted("nothing")
-    assert [examiner.examine(CHECK, 4).cases for _ in range(4)] == [CASES] * 4
-    assert len(marks(examiner.script.parent)) == workers
-    assert len(workers_of(examiner)) == 1
+    checks = scripted("nothing")
+    assert [checks.run(CHECK, 4).cases for _ in range(4)] == [CASES] * 4
+    assert len(marks(checks.script.parent)) == workers
+    assert len(workers_of(checks)) == 1
 
 
 def test_dead_workers_leak_no_descriptor_folder_or_zombie(scripted):
-    examiner = scripted("abort", when="matrix")
-    before = psutil.Process().num_fds(), set(examiner.server.folder.iterdir())
+    checks = scripted("abort", when="matrix")
+    before = psutil.Process().num_fds(), set(checks.server.folder.iterdir())
     for _ in range(5):
-        assert examiner.examine(CHECK, 4).status == "crash"
-    examiner.backend.close()
+        assert checks.run(CHECK, 4).status == "crash"
+    checks.backend.close()
     assert psutil.Process().num_fds() <= before[0]
-    assert set(examiner.server.folder.iterdir()) == before[1]
-    assert not workers_of(examiner)
+    assert set(checks.server.folder.iterdir()) == before[1]
+    assert not workers_of(checks)
 
 
 def test_busy_cores_cause_no_false_timeout(scripted):
-    examiner = scripted(kind="ScriptedGroup")
+    checks = scripted(kind="ScriptedGroup")
     spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
     spinners = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(4)]
     try:
-        assert [examiner.examine(CHECK, devices).status for devices in (3, 8)] == ["pass"] * 2
+        assert [checks.run(CHECK, devices).status for devices in (3, 8)] == ["pass"] * 2
     finally:
         for spinner in spinners:
             spinner.kill()

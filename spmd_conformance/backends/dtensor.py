@@ -3,8 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping
-from itertools import zip_longest
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,19 +14,28 @@ import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+from torch.distributed.tensor.placement_types import _StridedShard
 
+from spmd_conformance.backends import dtensor_script
 from spmd_conformance.backends.protocol import (
     Backend,
     Devices,
     Groups,
-    Placements,
     Rank,
     RankFunction,
     Setup,
     State,
 )
-from spmd_conformance.backends.readings import Reading, reading_of, shard_of, unsplit_reading
-from spmd_conformance.cases.types import MeshCase, Spec
+from spmd_conformance.backends.readings import (
+    Reading,
+    reading_of,
+    reduction_along,
+    shard_of,
+    unsplit_reading,
+)
+from spmd_conformance.cases import types
+from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.spec.profiles import DTENSOR
 
 # Each gloo group keeps a few sockets, and a thread that wakes a hundred times a second.
@@ -69,6 +77,14 @@ class DTensorBackend(Backend):
     def processes(self, devices: int | None) -> int:
         return devices or 1
 
+    def script_source(self) -> Mapping[str, str]:
+        return dtensor_script.source(self._device, self._process_group())
+
+    def _process_group(self) -> str:
+        return self.options["process_group"].lower() or dist.get_default_backend_for_device(
+            self._device
+        )
+
     def start(self, setup: Setup) -> Devices:
         count = setup.devices or 1
         # Device plugins learn their place from the variables that torchrun sets.
@@ -84,9 +100,8 @@ class DTensorBackend(Backend):
         else:
             count = self._claim_device(setup.process)
         if setup.devices is not None:
-            name = self.options["process_group"].lower()
             dist.init_process_group(
-                name or dist.get_default_backend_for_device(self._device),
+                self._process_group(),
                 init_method=(setup.folder / "rendezvous").as_uri(),
                 rank=setup.process,
                 world_size=setup.devices,
@@ -136,25 +151,37 @@ class DTensorBackend(Backend):
     def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
         return distribute_tensor(tensor, self._mesh(mesh), _placements(mesh.placements(spec)))
 
+    def from_local(
+        self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
+    ) -> Tensor:
+        local, stride = self.to_device(tiles[self._rank.index]), torch.empty(shape).stride()
+        where = self._mesh(mesh), _placements(placements)
+        return DTensor.from_local(local, *where, shape=torch.Size(shape), stride=stride)
+
     def read(self, tensor: Tensor) -> Reading:
         if not isinstance(tensor, DTensor):
             return unsplit_reading(tensor.cpu())
         with torch.no_grad():
-            resolved = _resolved(tensor)
-            local = resolved.to_local().cpu()
-        (claim,) = resolved.__create_chunk_list__()  # What a checkpoint records of this shard.
-        # DTensor has no padding, so elements beyond the claim must answer for themselves too.
-        sizes = [max(pair) for pair in zip_longest(claim.sizes, local.shape, fillvalue=0)]
-        indices = [slice(at, at + size) for at, size in zip(claim.offsets, sizes, strict=False)]
-        return reading_of(tensor, [shard_of(self._rank.index, indices, None, local)])
+            shard = shard_of(self._rank.index, _claim(tensor), None, tensor.to_local().cpu())
+        reductions = [
+            reduction_along(_reduction(placement), tensor.device_mesh.mesh, axis)
+            for axis, placement in enumerate(tensor.placements)
+            if isinstance(placement, Partial)
+        ]
+        return reading_of(tensor, [shard], reductions=reductions)
 
     def to_host(self, tensor: Any) -> Tensor:
         return tensor.full_tensor().cpu()
 
     def placements(self, tensor: Any) -> Placements:
-        if not all(map(_is_plain, tensor.placements)):
-            raise ValueError(f"{tensor.placements} are not all Shard or Replicate")
-        return tuple(p.dim if p.is_shard() else None for p in tensor.placements)
+        def ours(placement: Any) -> Any:
+            if isinstance(placement, Partial):
+                return types.Partial(_reduction(placement))
+            if isinstance(placement, _StridedShard):
+                return types.Strided(placement.dim, placement.split_factor)
+            return placement.dim if placement.is_shard() else None
+
+        return tuple(map(ours, tensor.placements))
 
     def redistribute(self, tensor: Any, mesh: MeshCase, placements: Placements) -> Tensor:
         return tensor.redistribute(self._mesh(mesh), _placements(placements))
@@ -192,19 +219,39 @@ class DTensorBackend(Backend):
 
 
 def _placements(placements: Placements) -> list[Any]:
-    return [Replicate() if dim is None else Shard(dim) for dim in placements]
+    def theirs(placement: Any) -> Any:
+        if isinstance(placement, types.Partial):
+            return Partial(placement.op)
+        if isinstance(placement, types.Strided):
+            return _StridedShard(placement.dim, split_factor=placement.split_factor)
+        return Replicate() if placement is None else Shard(placement)
+
+    return list(map(theirs, placements))
 
 
-def _is_plain(placement: object) -> bool:
-    return type(placement) in (Shard, Replicate)
+def _reduction(placement: Partial) -> str:
+    """The pending norms and masked lookups of DTensor's own operators are more than their op."""
+    return placement.reduce_op if type(placement) is Partial else type(placement).__name__
 
 
-def _resolved(tensor: DTensor) -> DTensor:
-    """A pending sum or a strided split is no slice of the value until DTensor resolves it."""
-    if all(map(_is_plain, tensor.placements)):
-        return tensor
-    plain = [p if _is_plain(p) else Replicate() for p in tensor.placements]
-    return tensor.redistribute(placements=plain)
+def _claim(tensor: Any) -> list[Any]:
+    """The part of the whole that DTensor says this rank holds."""
+    mesh = tensor.device_mesh
+    if not any(isinstance(placement, _StridedShard) for placement in tensor.placements):
+        # It is what a checkpoint records of this shard.
+        sizes, offsets = compute_local_shape_and_global_offset(
+            tensor.shape, mesh, tensor.placements
+        )
+        return [slice(at, at + size) for at, size in zip(offsets, sizes, strict=True)]
+    # No offset describes a strided shard, so each placement is given the indices to split.
+    held = list(torch.meshgrid(*map(torch.arange, tensor.shape), indexing="ij"))
+    for axis, placement in enumerate(tensor.placements):
+        if isinstance(placement, Shard | _StridedShard):
+            parts, _ = placement._split_tensor(
+                held[placement.dim], mesh.size(axis), with_padding=False
+            )
+            held[placement.dim] = parts[mesh.get_coordinate()[axis]]
+    return [grid.unique().tolist() for grid in held]
 
 
 def _share_the_cores() -> None:

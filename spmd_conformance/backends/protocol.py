@@ -12,13 +12,11 @@ import torch
 from torch import Tensor
 
 from spmd_conformance.backends.readings import Reading
-from spmd_conformance.cases.types import MeshCase, Spec
+from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.spec.profiles import Profile
 
 State = dict[str, Any]
 Groups = Sequence[Sequence[int]]
-Placements = tuple[int | None, ...]
-"""For each mesh axis, the dimension that it splits, or None."""
 RankFunction = Callable[["Rank"], dict[str, Tensor]]
 
 
@@ -97,6 +95,10 @@ class Backend:
         """How many processes make one worker. Each of them runs every program."""
         return 1
 
+    def script_source(self) -> Mapping[str, str]:
+        """How a script spells this backend's calls. Without them, failures get no script."""
+        return {}
+
     def start(self, setup: Setup) -> Devices:
         """Starts the runtime in a new process."""
         raise NotImplementedError(f"{type(self).__name__} has no start method")
@@ -115,6 +117,12 @@ class Backend:
     def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
         """Shards a device tensor. In gspmd this also annotates `tensor` itself."""
         raise Unsupported("shard is not implemented")
+
+    def from_local(
+        self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
+    ) -> Tensor:
+        """dtensor: the tensor of which rank i holds the host tensor `tiles[i]`."""
+        raise Unsupported("from_local is not implemented")
 
     def constrain(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
         """gspmd: annotates an intermediate value inside traced code, such as a scan's body."""

@@ -12,7 +12,6 @@ from spmd_conformance.backends.protocol import (
     Backend,
     Devices,
     Groups,
-    Placements,
     Rank,
     RankFunction,
     Setup,
@@ -22,10 +21,11 @@ from spmd_conformance.backends.readings import (
     Reading,
     dtype_name,
     reading_of,
+    reduction_along,
     shard_of,
     unsplit_reading,
 )
-from spmd_conformance.cases.types import MeshCase, Spec
+from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.reference.buffers import replicated
 from spmd_conformance.spec.profiles import DTENSOR, GSPMD, Profile
 
@@ -77,6 +77,11 @@ class ReferenceBackend(Backend):
     def shard(self, tensor: Any, mesh: MeshCase, spec: Spec) -> Tensor:
         return tensor.annotate_(self._mesh(mesh).sharding(spec))
 
+    def from_local(
+        self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
+    ) -> Tensor:
+        return reference.from_local(tiles, self._mesh(mesh).placed(placements, shape), shape)
+
     def constrain(self, tensor: Any, mesh: MeshCase, spec: Spec) -> Tensor:
         return reference.redistribute(tensor, self._mesh(mesh).sharding(spec))
 
@@ -86,7 +91,12 @@ class ReferenceBackend(Backend):
     def read(self, tensor: Any) -> Reading:
         if not isinstance(tensor, reference.ShardedTensor):
             return unsplit_reading(tensor)
-        return reading_of(tensor, [shard_of(*s) for s in tensor.shards()], self.label(tensor))
+        mesh, shards = tensor.sharding.mesh, [shard_of(*shard) for shard in tensor.shards()]
+        reductions = [
+            reduction_along(op, torch.tensor(mesh.device_ids).view(mesh.shape), axis)
+            for axis, op in tensor.sharding.pending
+        ]
+        return reading_of(tensor, shards, self.label(tensor), reductions)
 
     def label(self, tensor: Any) -> str:
         return tensor.sharding.hlo() if self.profile == GSPMD else ""
@@ -98,11 +108,7 @@ class ReferenceBackend(Backend):
         return tensor.sharding.placements()
 
     def redistribute(self, tensor: Any, mesh: MeshCase, placements: Placements) -> Tensor:
-        spec = [
-            tuple(axis for axis, split in enumerate(placements) if split == dim)
-            for dim in range(tensor.dim())
-        ]
-        return reference.redistribute(tensor, self._mesh(mesh).sharding(spec))
+        return reference.redistribute(tensor, self._mesh(mesh).placed(placements, tensor.shape))
 
     def full_tensor(self, tensor: Any) -> Tensor:
         return tensor.full_tensor()

@@ -11,10 +11,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from spmd_conformance.backends import xla_script
 from spmd_conformance.backends.protocol import (
     Backend,
     Devices,
-    Placements,
     RankFunction,
     Setup,
     State,
@@ -28,7 +28,7 @@ from spmd_conformance.backends.readings import (
     shard_of,
     unsplit_reading,
 )
-from spmd_conformance.cases.types import MeshCase, Spec
+from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.spec.profiles import GSPMD
 
 # These only make LLVM's code generation cheaper. The HLO passes, sharding among them, are as usual.
@@ -82,6 +82,9 @@ class XlaBackend(Backend):
         if self.device_type == "CPU" and hasattr(self.xs.xla_sharding, "maybe_get_torchax"):
             with contextlib.suppress(ImportError):
                 importlib.import_module("torchax.interop")
+
+    def script_source(self) -> Mapping[str, str]:
+        return xla_script.source(os.environ["PJRT_DEVICE"], bool(self.patches))
 
     def start(self, setup: Setup) -> Devices:
         if self.device_type != "CPU":
@@ -170,7 +173,7 @@ class XlaBackend(Backend):
     def redistribute(self, tensor: Any, mesh: MeshCase, placements: Placements) -> Tensor:
         from torch.distributed.tensor import Replicate, Shard
 
-        wanted = [Replicate() if dim is None else Shard(dim) for dim in placements]
+        wanted = [Shard(dim) if isinstance(dim, int) else Replicate() for dim in placements]
         return tensor.redistribute(self._mesh(mesh), wanted)
 
     def full_tensor(self, tensor: Any) -> Tensor:

@@ -1,14 +1,14 @@
 """Builds meshes, specs and tensors from a stream of choices.
 
-Every choice comes from `below`, which Hypothesis supplies and shrinks towards 0. The simplest
-option therefore stands first everywhere.
+Shrinking moves every choice towards 0, so the simplest option stands first everywhere.
 """
 
 import math
 import random
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
+from spmd_conformance.cases.choices import Choices
 from spmd_conformance.cases.types import Axis, MeshCase, Spec, TensorCase
 from spmd_conformance.spec.profiles import GSPMD, Profile
 
@@ -24,16 +24,8 @@ _AXIS_NAMES = ("x", "y", "z", "w")
 
 
 class Draw:
-    def __init__(
-        self,
-        below: Callable[[int], int],
-        devices: int,
-        profile: Profile,
-        together: Callable[[Callable[[], Any]], Any] = lambda build: build(),
-    ) -> None:
-        self._below = below
-        self.together = together
-        """Calls a function whose choices Hypothesis can then delete as one."""
+    def __init__(self, choices: Choices, devices: int, profile: Profile) -> None:
+        self._below, self.together = choices.below, choices.together
         self.devices = devices
         self.profile = profile
         self.gspmd = profile == GSPMD
@@ -154,10 +146,6 @@ class Draw:
         """A number that divides the device count: mostly neither 1 nor the count itself."""
         proper = [size for size in range(2, self.devices) if self.devices % size == 0]
         return self.pick([self.devices, *proper * 4, 1])
-
-
-def unannotated(case: TensorCase) -> TensorCase:
-    return case._replace(mesh=None, spec=(), held="plain")
 
 
 def _prime_factors(number: int) -> list[int]:

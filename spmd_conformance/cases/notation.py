@@ -2,10 +2,11 @@
 
 import ast
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spmd_conformance.cases.types import Inputs, MeshCase, TensorCase
+from spmd_conformance.cases.types import Case, MeshCase, Partial, Strided, TensorCase
+from spmd_conformance.spec.profiles import DTENSOR, GSPMD, Profile
 
 Fact = bool | int | str
 Facts = dict[str, set[Fact]]
@@ -13,34 +14,50 @@ Facts = dict[str, set[Fact]]
 _CONSTRUCTORS = {"MeshCase": MeshCase, "TensorCase": TensorCase}
 
 
-def describe(inputs: Inputs) -> list[str]:
-    """One line per input."""
+def describe(case: Case, profile: Profile = GSPMD) -> list[str]:
+    """One line per input, with layouts as the profile's users write them."""
     lines = []
-    for name, value in inputs.items():
+    for name, value in case.items():
         if isinstance(value, list):
-            lines += [f"{name}[{i}] = {_describe(item)}" for i, item in enumerate(value)]
+            lines += [f"{name}[{i}] = {_describe(item, profile)}" for i, item in enumerate(value)]
         else:
-            lines.append(f"{name} = {_describe(value)}")
+            lines.append(f"{name} = {_describe(value, profile)}")
     return lines
 
 
-def _describe(value: object) -> str:
+def _describe(value: object, profile: Profile) -> str:
     if isinstance(value, MeshCase):
         names = value.names or range(len(value.shape))
         axes = ", ".join(f"{name}={size}" for name, size in zip(names, value.shape, strict=False))
         return f"mesh {axes}" + (f" over devices {value.devices}" if _permuted(value) else "")
     if isinstance(value, TensorCase):
-        where = f"on {_describe(value.mesh)}, spec {value.spec}" if value.mesh else "not annotated"
-        notes = f"{value.fill} values" + ", pending" * value.pending
-        held = f", held {value.held}" if value.mesh else ""
-        return f"{value.dtype}{list(value.shape)} {where} ({notes}{held})"
+        where, notes = "not annotated", f"{value.fill} values" + ", pending" * value.pending
+        if value.mesh and profile == DTENSOR:
+            where = f"on {_describe(value.mesh, profile)}, {placements_text(value.placements)}"
+        elif value.mesh:
+            where = f"on {_describe(value.mesh, profile)}, spec {value.spec}"
+            notes += ", used through its wrapper" * (value.held == "wrapper")
+        return f"{value.dtype}{list(value.shape)} {where} ({notes})"
     if isinstance(value, tuple) and any(isinstance(v, MeshCase | TensorCase) for v in value):
-        return ", ".join(map(_describe, value))
+        return ", ".join(_describe(member, profile) for member in value)
     return repr(value)
 
 
-def parse(text: str) -> Inputs:
-    """Reads back `repr(inputs)`. The text is data: nothing in it is executed."""
+def placements_text(placements: Iterable[object]) -> str:
+    """As DTensor's users write them."""
+
+    def text(placement: object) -> str:
+        if isinstance(placement, Partial):
+            return "Partial()" if placement.op == "sum" else f"Partial({placement.op!r})"
+        if isinstance(placement, Strided):
+            return f"_StridedShard({placement.dim}, split_factor={placement.split_factor})"
+        return "Replicate()" if placement is None else f"Shard({placement})"
+
+    return f"[{', '.join(map(text, placements))}]"
+
+
+def parse(text: str) -> Case:
+    """Reads back `repr(case)`. The text is data: nothing in it is executed."""
 
     def build(node: ast.expr) -> Any:
         match node:
@@ -66,13 +83,13 @@ def parse(text: str) -> Inputs:
     return inputs
 
 
-def facts(inputs: Inputs) -> Facts:
+def facts(case: Case) -> Facts:
     """What is true of a case: `x.uneven` of the input `x`, `any.uneven` of any of its tensors.
 
     A list or tuple has the facts of all its members.
     """
     found: Facts = {}
-    for name, value in inputs.items():
+    for name, value in case.items():
         for leaf in leaves(value):
             if isinstance(leaf, TensorCase):
                 for trait, fact in _traits(leaf).items():
@@ -100,6 +117,8 @@ def _traits(case: TensorCase) -> dict[str, Fact]:
         "fill": case.fill,
         "held": case.held,
         "pending": case.pending,
+        "reduction": case.reduction or "none",
+        "strided": case.split_factor > 1,
         "annotated": case.mesh is not None,
         "split": case.split,
         "uneven": case.uneven,

@@ -1,11 +1,30 @@
-"""The inputs of a case."""
+"""The parts of a case."""
 
 import math
 from typing import Any, NamedTuple
 
 Axis = str | int
 Spec = tuple[Axis | tuple[Axis, ...] | None, ...]
-Inputs = dict[str, Any]
+Case = dict[str, Any]
+"""The arguments of a test, as plain data."""
+
+
+class Partial(NamedTuple):
+    """The devices along a mesh axis hold the terms of a reduction that has not run yet."""
+
+    op: str
+    """One of "sum", "avg", "max", "min" and "product"."""
+
+
+class Strided(NamedTuple):
+    """A dimension is cut into `split_factor` pieces, and a mesh axis splits each of them."""
+
+    dim: int
+    split_factor: int
+
+
+Placements = tuple[int | Partial | Strided | None, ...]
+"""For each mesh axis: the dimension that it splits, None if it replicates, or one of the above."""
 
 
 class MeshCase(NamedTuple):
@@ -46,6 +65,18 @@ class TensorCase(NamedTuple):
     """What the program keeps: the "wrapper" that sharding returns, or the "plain" tensor."""
     pending: bool = False
     """Whether the tensor is the result of a computation that has not run yet."""
+    reduction: str | None = None
+    """If given, the mesh axes that split nothing hold the terms of this reduction."""
+    split_factor: int = 1
+    """If above 1, the first mesh axis splits its dimension in strides."""
+
+    def __repr__(self) -> str:
+        fields = [
+            f"{name}={value!r}"
+            for name, value in self._asdict().items()
+            if value != self._field_defaults.get(name, ...)
+        ]
+        return f"TensorCase({', '.join(fields)})"
 
     @property
     def parts(self) -> tuple[int, ...]:
@@ -58,3 +89,15 @@ class TensorCase(NamedTuple):
     @property
     def uneven(self) -> bool:
         return any(size % parts for size, parts in zip(self.shape, self.parts, strict=True))
+
+    @property
+    def placements(self) -> Placements:
+        dims = self.mesh.placements(self.spec) if self.mesh else ()
+        unsplit = Partial(self.reduction) if self.reduction else None
+        placements = tuple(unsplit if dim is None else dim for dim in dims)
+        if self.split_factor > 1 and dims[0] is not None:
+            return (Strided(dims[0], self.split_factor), *placements[1:])
+        return placements
+
+    def other_values(self, step: int = 1) -> "TensorCase":
+        return self._replace(salt=self.salt + step)

@@ -1,12 +1,31 @@
 """The ways in which a reading can differ from the reference's. Each gives a sentence, or None."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spmd_conformance.backends.readings import HOST, Index, Reading, Shard
+from spmd_conformance.backends.shards import (
+    claim,
+    extent,
+    held_indices,
+    region,
+    span,
+    unpadded,
+    whole,
+)
 from spmd_conformance.compare.hlo import places
+
+
+class WrongElement(NamedTuple):
+    summary: str
+    device: int
+    position: tuple[int, ...]
+    """In the whole tensor."""
+    right: float
+    margin: float
 
 
 def shape(expected: Reading, observed: Reading) -> str | None:
@@ -22,8 +41,8 @@ def dtype(expected: Reading, observed: Reading) -> str | None:
     return None
 
 
-def shards(expected: Reading, observed: Reading) -> str | None:
-    """One shard per device, each large enough for its indices, and together covering all."""
+def shards(expected: Reading, observed: Reading, padded: bool) -> str | None:
+    """One shard per device, each of the size of its indices, and together covering all."""
     wanted, seen = (
         # Each of a backend's processes has its own copy of a host value.
         sorted(s.device for s in r.shards if s.device != HOST) or ["the host"][: len(r.shards)]
@@ -33,33 +52,52 @@ def shards(expected: Reading, observed: Reading) -> str | None:
         return f"expected shards on {wanted}, observed on {seen}"
     covered = np.zeros(observed.shape, bool)
     for shard in observed.shards:
-        if not len(shard.indices) == shard.data.ndim == len(observed.shape) or not all(
-            0 <= start <= stop <= size and stop - start <= held
-            for (start, stop), size, held in zip(
-                shard.indices, observed.shape, shard.data.shape, strict=True
+        claimed, held = extent(shard), shard.data.shape
+        if not len(claimed) == len(held) == len(observed.shape) or not all(
+            0 <= start <= stop <= size and (wanted <= has if padded else wanted == has)
+            for (start, stop), size, wanted, has in zip(
+                shard.indices, observed.shape, claimed, held, strict=True
             )
         ):
-            held = list(shard.data.shape)
-            return f"device {shard.device} claims {span(shard.indices)} but holds shape {held}"
-        covered[_slices(shard.indices)] = True
+            return f"device {shard.device} claims {claim(shard)} but holds shape {list(held)}"
+        covered[region(shard)] = True
     if not covered.all():
         return f"no device holds element {np.argwhere(~covered)[0].tolist()}"
     return None
 
 
 def layout(expected: Reading, observed: Reading) -> str | None:
+    # Along an axis of one device, a reduction has nothing left to do.
+    ours, theirs = (
+        [(op, sorted(map(sorted, groups))) for op, groups in side.reductions if len(groups[0]) > 1]
+        for side in (expected, observed)
+    )
+    if ours != theirs:
+        said = [
+            " and ".join(f"a pending {op} over {groups}" for op, groups in side)
+            or "nothing pending"
+            for side in (theirs, ours)
+        ]
+        return f"it has {said[0]}, not {said[1]}"
     wanted = {shard.device: shard for shard in expected.shards}
     for shard in observed.shards:
         right = wanted[shard.device]
-        both_empty = right.data.size == shard.data.size == 0
-        if right.indices != shard.indices and not both_empty:
-            holds = f"device {shard.device} holds {span(shard.indices)}, not {span(right.indices)}"
+        if not (_same_part(right, shard) or right.data.size == shard.data.size == 0):
+            holds = f"device {shard.device} holds {claim(shard)}, not {claim(right)}"
             everywhere = len({other.indices for other in observed.shards}) == 1
             return f"it is replicated: {holds}" if everywhere else holds
         if right.data.shape != shard.data.shape:
             sizes = f"{list(shard.data.shape)}, not {list(right.data.shape)}"
             return f"device {shard.device} has a buffer of shape {sizes}"
     return None
+
+
+def _same_part(first: Shard, second: Shard) -> bool:
+    return (
+        held_indices(first) == held_indices(second)
+        if first.positions or second.positions
+        else (first.indices == second.indices)
+    )
 
 
 def label(expected: Reading, observed: Reading) -> str | None:
@@ -81,59 +119,56 @@ def label(expected: Reading, observed: Reading) -> str | None:
 
 
 def replicas(expected: Reading, observed: Reading) -> str | None:
-    holders: dict[Index, list[int]] = defaultdict(list)
+    holders: dict[tuple[Index, Any], list[int]] = defaultdict(list)
     for shard in observed.shards:
         if shard.replica is not None and unpadded(shard).size:
-            holders[shard.indices].append(shard.replica)
+            holders[shard.indices, shard.positions].append(shard.replica)
         elif shard.replica is None and observed.label:
             return f"device {shard.device} reports no replica id"
-    for indices, ids in holders.items():
+    for (indices, _), ids in holders.items():
         if sorted(ids) != list(range(len(ids))):
             return f"the holders of {span(indices)} have replica ids {ids}"
     return None
 
 
 def values(
-    expected: Reading, observed: Reading, tolerance: float = 0, signed_zeros: bool = False
-) -> str | None:
-    """`tolerance` is relative to the largest expected value, or to 1 if that is smaller."""
-    whole = np.zeros(expected.shape, expected.shards[0].data.dtype)
-    for shard in expected.shards:
-        whole[_slices(shard.indices)] = unpadded(shard)
-    margin = tolerance and tolerance * np.abs(whole[np.isfinite(whole)]).max(initial=1)
-    # Replicas may rightly differ, as DTensor's unsummed gradients do.
-    own = {(shard.device, shard.indices): unpadded(shard) for shard in expected.shards}
+    expected: Reading,
+    observed: Reading,
+    ranges: Iterable[tuple[Any, Any]] | None = None,
+    signed_zeros: bool = False,
+) -> WrongElement | None:
+    """With `ranges`, one of those must hold all elements. Without, they must be equal."""
+    if ranges is None:
+        # Replicas may rightly differ, as DTensor's unsummed gradients do.
+        own = {shard.device: shard for shard in expected.shards}
+        return _first_wrong(observed, whole(expected), None, own, signed_zeros)
+    wrong = None
+    for middle, margin in ranges:
+        if not (wrong := _first_wrong(observed, middle, margin, {}, False)):
+            break
+    return wrong
+
+
+def _first_wrong(
+    observed: Reading, middle: np.ndarray, margin: Any, own: dict[int, Shard], signed_zeros: bool
+) -> WrongElement | None:
     for shard in observed.shards:
-        right = own.get((shard.device, shard.indices), whole[_slices(shard.indices)])
-        seen = unpadded(shard)
+        twin, seen = own.get(shard.device), unpadded(shard)
+        right = unpadded(twin) if twin and _same_part(twin, shard) else middle[region(shard)]
         same = (right == seen) | ((right != right) & (seen != seen))
-        if margin:
-            same |= np.isclose(seen, right, rtol=0, atol=margin)
+        if margin is not None:
+            with np.errstate(invalid="ignore", over="ignore"):
+                same |= np.abs(seen - right) <= np.asarray(margin)[region(shard)]
         if signed_zeros:
             same &= (right != 0) | (np.signbit(right) == np.signbit(seen))
         if not same.all():
-            first = tuple(np.argwhere(~same)[0])
-            at = [int(i) + start for i, (start, _) in zip(first, shard.indices, strict=True)]
+            first = np.unravel_index(np.argmin(same), same.shape)
+            at = tuple(held[i] for held, i in zip(held_indices(shard), first, strict=True))
             where = "" if shard.device == HOST else f" on device {shard.device}"
-            return (
-                f"element {at}{where} is {seen[first]}, not {right[first]} "
-                f"({(~same).sum()} of {same.size} differ)"
+            summary = (
+                f"element {list(at)}{where} is {seen[first]}, not {right[first].astype(seen.dtype)}"
+                f" ({(~same).sum()} of {same.size} differ)"
             )
+            allowed = 0 if margin is None else float(margin[at])
+            return WrongElement(summary, shard.device, at, float(right[first]), allowed)
     return None
-
-
-def zero_sign(expected: Reading, observed: Reading) -> str | None:
-    return values(expected, observed, signed_zeros=True)
-
-
-def unpadded(shard: Shard) -> np.ndarray:
-    return shard.data[_slices(tuple((0, stop - start) for start, stop in shard.indices))]
-
-
-def span(indices: Index) -> str:
-    return "[" + ", ".join(f"{start}:{stop}" for start, stop in indices) + "]"
-
-
-def _slices(indices: Index) -> Any:
-    # Without the ellipsis, a 0-dimensional array would give a scalar.
-    return (*(slice(*bounds) for bounds in indices), ...)

@@ -4,11 +4,12 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice, product
 
-from spmd_conformance.cases.check import Check
+from spmd_conformance.cases.choices import Random
 from spmd_conformance.cases.draw import DTYPES, Draw
 from spmd_conformance.cases.notation import Fact, Facts, facts
 from spmd_conformance.deviations.model import Deviation, alternatives, plain
 from spmd_conformance.errors import InputError
+from spmd_conformance.programs.check import Check
 from spmd_conformance.spec.depth import MAX_DEVICES
 
 _DRAWS = 2000
@@ -30,16 +31,16 @@ def check_conditions(entry: Deviation, checks: Iterable[Check]) -> None:
 
 
 def _facts_of_cases(checks: Sequence[Check]) -> Iterator[Facts]:
-    below = random.Random(0).randrange
+    source = random.Random(0)
     for devices, check in cycle(product((8, 4, 3, 2, 1), checks)):
         for profile in check.profiles if devices >= check.min_devices else ():
-            inputs = check.draw(Draw(below, devices, profile))
+            inputs = check.draw(Draw(Random(source), devices, profile))
             yield facts({**inputs, **check_facts(check, devices)})
 
 
 def check_facts(check: Check, devices: int) -> dict[str, Fact | None]:
     """What a condition can name beside a case's inputs."""
-    return {"devices": devices, "test": check.program.__name__, "variant": check.variant}
+    return {"devices": devices, "test": check.test.__name__, "variant": check.variant}
 
 
 def _problems(entry: Deviation, seen: Facts) -> Iterator[str]:

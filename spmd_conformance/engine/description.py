@@ -19,6 +19,7 @@ class Description(NamedTuple):
     processes: dict[int | None, int]
     """How many processes a worker has, by device count."""
     modes_share_workers: bool
+    script_source: dict[str, str]
 
 
 def describe(choice: BackendChoice, service: Any) -> Description:

@@ -2,38 +2,41 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from spmd_conformance.cases.types import Inputs
-from spmd_conformance.engine.jobs import Job
-from spmd_conformance.engine.judge import Judge, Verdict
+from spmd_conformance.cases.types import Case
+from spmd_conformance.engine.case_runner import CaseResult, CaseRunner
 from spmd_conformance.engine.search import Search
+from spmd_conformance.programs.program import Job
 
 
 class Diagnosis(NamedTuple):
-    verdict: Verdict
+    result: CaseResult
     earlier: Sequence[Job] = ()
     """The case fails only after these, in the same worker."""
     recurred: bool = True
 
 
-def diagnose(judge: Judge, search: Search | None, failure: Verdict, seconds: float) -> Diagnosis:
+def diagnose(
+    cases: CaseRunner, search: Search | None, failure: CaseResult, seconds: float
+) -> Diagnosis:
     """Call it straight after the failure. Whatever it finds, the case stays failed."""
     if not seconds:
         return Diagnosis(failure)
-    earlier = judge.backend.history[:-1]
+    earlier = cases.backend.history[:-1]
     deadline = time.monotonic() + seconds
 
-    def after(jobs: Sequence[Job], inputs: Inputs = failure.job.inputs) -> Verdict | None:
-        judge.backend.restart(failure.job)
+    def after(jobs: Sequence[Job], case: Case = failure.job.case) -> CaseResult | None:
+        cases.backend.restart(failure.job)
         for job in jobs:
-            judge.backend.run(job)
-        verdict = judge(inputs)
-        return verdict if verdict.kind == failure.kind else None
+            cases.backend.run(job)
+        result = cases.run(case)
+        return result if result.kind == failure.kind else None
 
     if after(()):
-        smallest = search and _shrink(judge, search, failure, deadline)
-        if not smallest or smallest == failure.job.inputs:
+        smallest = search and _shrink(cases, search, failure, deadline)
+        if not smallest or smallest == failure.job.case:
             return Diagnosis(failure)
         # Shrinking shares a worker between its tries, so its result must fail alone too.
         return Diagnosis(after((), smallest) or failure)
@@ -57,22 +60,19 @@ class _OutOfTime(Exception):
     pass
 
 
-def _shrink(judge: Judge, search: Search, failure: Verdict, deadline: float) -> Inputs | None:
+def _shrink(cases: CaseRunner, search: Search, failure: CaseResult, deadline: float) -> Case:
     # Hypothesis needs the same answer each time that it asks about a case.
-    answers = {repr(failure.job.inputs): True}
-    latest = None
+    answers, least = {repr(failure.job.case): True}, failure.job.case
 
-    def fails_alike(inputs: Inputs) -> bool:
-        nonlocal latest
+    def fails_alike(case: Case) -> bool:
+        nonlocal least
         if time.monotonic() > deadline:
             raise _OutOfTime
-        key = repr(inputs)
-        if key not in answers:
-            answers[key] = judge(inputs).kind == failure.kind
-            latest = inputs if answers[key] else latest
+        if (key := repr(case)) not in answers:
+            answers[key] = cases.run(case).kind == failure.kind
+        least = case if answers[key] else least
         return answers[key]
 
-    try:
-        return search.shrink(fails_alike)
-    except _OutOfTime:
-        return latest
+    with suppress(_OutOfTime):
+        search.shrink(fails_alike)
+    return least

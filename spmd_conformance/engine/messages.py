@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from spmd_conformance.backends.readings import HOST, Index, Reading
+from spmd_conformance.backends.shards import span
 from spmd_conformance.cases.notation import describe
-from spmd_conformance.compare.aspects import span
 from spmd_conformance.compare.mismatches import Mismatch
-from spmd_conformance.compare.observations import Observed
+from spmd_conformance.engine.case_runner import CaseResult
 from spmd_conformance.engine.diagnosis import Diagnosis
-from spmd_conformance.engine.judge import Verdict
+from spmd_conformance.programs.observations import Observed
 from spmd_conformance.reports.schema import Environment, Failure, Picture, Tile
+from spmd_conformance.spec.failures import HEADLINES
+from spmd_conformance.spec.profiles import Profile
 from spmd_conformance.spec.requirements import Requirement
 
 _MAX_MISMATCHES = 6
@@ -17,19 +19,19 @@ _MAX_ROWS = 16
 _MAX_EARLIER = 20
 
 
-def heading(requirement: Requirement, environment: Environment, devices: int) -> str:
+def heading(kind: str, requirement: Requirement, environment: Environment, devices: int) -> str:
     where = f"{devices} {environment.device_type} device{'s' * (devices != 1)}"
     backend = f"{environment.backend} {environment.version}"
-    return f"{requirement.id} {requirement.text} ({backend}, {where})"
+    return f"{HEADLINES[kind]} ({backend}, {where}).\n{requirement.id} {requirement.text}"
 
 
-def explain(diagnosis: Diagnosis, mismatches: Sequence[Mismatch]) -> str:
-    verdict = diagnosis.verdict
-    lines = describe(verdict.job.inputs)
+def explain(diagnosis: Diagnosis, mismatches: Sequence[Mismatch], profile: Profile) -> str:
+    result = diagnosis.result
+    lines = describe(result.job.case, profile)
     lines += [f"{mismatch.kind}: {mismatch}" for mismatch in mismatches[:_MAX_MISMATCHES]]
     if len(mismatches) > _MAX_MISMATCHES:
         lines.append(f"and {len(mismatches) - _MAX_MISMATCHES} more")
-    picture = _picture(verdict, mismatches[0])
+    picture = _picture(result, mismatches[0])
     if picture and picture.expected != picture.observed:
         lines += _table(mismatches[0].subject, picture)
     if mismatches[0].detail:
@@ -45,24 +47,25 @@ def explain(diagnosis: Diagnosis, mismatches: Sequence[Mismatch]) -> str:
             f"It passes in a new worker, and fails only after these {count} earlier cases:"
         )
         for number, job in list(enumerate(diagnosis.earlier, 1))[-_MAX_EARLIER:]:
-            lines.append(f"  {number}. {job.program.__name__}: {'; '.join(describe(job.inputs))}")
+            described = "; ".join(describe(job.case, profile))
+            lines.append(f"  {number}. {job.test.__name__}: {described}")
     return "\n".join(lines)
 
 
-def failure_of(verdict: Verdict, mismatch: Mismatch) -> Failure:
-    inputs = repr(verdict.job.inputs)
-    return Failure(inputs, *mismatch[:3], picture=_picture(verdict, mismatch))
+def failure_of(result: CaseResult, mismatch: Mismatch) -> Failure:
+    inputs = repr(result.job.case)
+    return Failure(inputs, *mismatch[:3], picture=_picture(result, mismatch))
 
 
-def _picture(verdict: Verdict, mismatch: Mismatch) -> Picture | None:
-    right, seen = verdict.expected.get(mismatch.subject), verdict.observed.get(mismatch.subject)
+def _picture(result: CaseResult, mismatch: Mismatch) -> Picture | None:
+    right, seen = result.expected.get(mismatch.subject), result.observed.get(mismatch.subject)
     if not (isinstance(right, Observed) and isinstance(seen, Observed)):
         return None
     expected, observed = _tiles(right.reading), _tiles(seen.reading)
     if not (expected or observed):
         return None
     # Where any layout will do, the reference's would only mislead.
-    wanted = expected if right.layout_demanded else observed
+    wanted = expected if right.demand.layout else observed
     return Picture(list(right.reading.shape), wanted, observed)
 
 

@@ -1,94 +1,43 @@
-"""Draws a test's cases from seeded bytes, and shrinks a failing one with Hypothesis.
+"""Goes through a test's cases.
 
-Hypothesis's usual generator starts with near-minimal cases, which a test of ten compiles cannot
-afford, and mixes in constants from whichever modules are loaded, so that selecting one test would
-change its cases. Its `fuzz_one_input` does neither, but takes longer than many a case. So the bytes
-are read here as `fuzz_one_input` reads them, and it gets only those of a case that failed.
+They are not drawn by Hypothesis, whose generator starts with near-minimal cases, which a test of
+ten compiles cannot afford, and mixes in constants from whichever modules are loaded.
 """
 
-import contextlib
-import io
+import json
 import random
-import unittest
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial
 from itertools import islice, takewhile
-from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, settings
-from hypothesis import strategies as st
-from hypothesis.database import ExampleDatabase, ReadOnlyDatabase
-from hypothesis.errors import Unsatisfiable
+from hypothesis.database import ExampleDatabase
 
-from spmd_conformance.cases.check import Check
+from spmd_conformance.cases.choices import Choices, Random, Replayed
 from spmd_conformance.cases.draw import Draw
-from spmd_conformance.cases.types import Inputs
+from spmd_conformance.cases.types import Case
+from spmd_conformance.engine.shrinking import shrink
+from spmd_conformance.programs.check import Check
 from spmd_conformance.spec.profiles import Profile
 
-_BYTES_PER_CASE = 4096
 _ATTEMPTS_PER_CASE = 100
 _FURTHER_DRAWS = 100
 
-Predicate = Callable[[Inputs], bool]
-
-
-class _Falsified(Exception):
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs = inputs
-
-
-class _StillFails(Exception):
-    pass
-
-
-class _Abandoned(BaseException):
-    """Carries an error past Hypothesis, which would take it for a failure and shrink that."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-def strategy(check: Check, devices: int, profile: Profile) -> st.SearchStrategy[Inputs]:
-    def build(draw: st.DrawFn) -> Inputs:
-        def together(part: Callable[[], Any]) -> Any:
-            return draw(_built(lambda _: part()))
-
-        return check.draw(Draw(lambda bound: draw(_below(bound)), devices, profile, together))
-
-    return _built(build)
-
-
-@st.composite
-def _built(draw: st.DrawFn, build: Callable[[st.DrawFn], Any]) -> Any:
-    return build(draw)
-
-
-@cache
-def _below(bound: int) -> st.SearchStrategy[int]:
-    return st.integers(0, bound - 1)
-
-
-def _read_below(stream: io.BytesIO, bound: int) -> int:
-    bits = (bound - 1).bit_length()
-    while True:
-        value = int.from_bytes(stream.read((bits + 7) // 8), "big") % (1 << bits)
-        if value < bound:
-            return value
+Predicate = Callable[[Case], bool]
+Drawn = tuple[Case, list[int]]
 
 
 class Search:
-    """`database` keeps the failing case, for `shrink` and for later runs."""
+    """`database` keeps the failing case for later runs."""
 
     def __init__(
-        self, check: Check, devices: int, profile: Profile, database: ExampleDatabase
+        self, check: Check, devices: int, profile: Profile, database: ExampleDatabase | None = None
     ) -> None:
         self._check, self._devices, self._profile = check, devices, profile
-        self._database = database
-        self._fails: Predicate
+        self._database, self._key = database, f"{check.name} {devices}".encode()
         self._source = random.Random()
         self._seen: set[str] = set()
+        self._failing: list[int] = []
 
-    def sweep(self, fails: Predicate, count: int, seed: int) -> Inputs | None:
+    def sweep(self, fails: Predicate, count: int, seed: int) -> Case | None:
         """Tries `count` distinct cases, and returns the first that fails."""
         self._source.seed(f"{seed} {self._check.name} {self._devices}")
         self._seen.clear()
@@ -102,74 +51,33 @@ class Search:
         self._first(fails, takewhile(lambda _: wanted(), self._new_cases(_FURTHER_DRAWS)))
 
     def replay(self, fails: Predicate) -> None:
-        """Tries the cases in the database, up to the first that fails."""
+        """Tries the cases in the database up to the first that fails, and drops the others."""
+        for stored in list(self._database.fetch(self._key)) if self._database else ():
+            choices = Replayed(json.loads(stored))
+            if self._first(fails, iter([(self._draw(choices), choices.made)])):
+                return
+            self._database.delete(self._key, stored)  # type: ignore[union-attr]
 
-        def passes_or_ends(inputs: Inputs) -> bool:
-            if fails(inputs):
-                raise _StillFails  # A plain failure would be shrunk, with no time limit.
-            return False
+    def shrink(self, fails: Predicate) -> None:
+        """Calls `fails` with ever smaller cases. The last for which it holds is the least."""
+        shrink(self._draw, self._failing, lambda *drawn: bool(self._first(fails, iter([drawn]))))
 
-        # Read-only, or Hypothesis would file that case as shrunk, and never shrink it.
-        reader = Search(self._check, self._devices, self._profile, ReadOnlyDatabase(self._database))
-        with contextlib.suppress(_StillFails):
-            reader.shrink(passes_or_ends)
-            self.shrink(lambda inputs: False)  # They all pass now, so they are dropped.
+    def _draw(self, choices: Choices) -> Case:
+        return self._check.draw(Draw(choices, self._devices, self._profile))
 
-    def shrink(self, fails: Predicate) -> Inputs | None:
-        """The smallest case for which `fails` holds, starting from those in the database."""
-        self._fails = fails
-        try:
-            with contextlib.suppress(unittest.SkipTest, Unsatisfiable):  # No stored case fails.
-                self._holds()
-        except _Falsified as falsified:
-            return falsified.inputs
-        except _Abandoned as abandoned:
-            raise abandoned.error from None
-        return None
-
-    def _new_cases(self, draws: int) -> Iterator[tuple[Inputs, bytes]]:
+    def _new_cases(self, draws: int) -> Iterator[Drawn]:
         for _ in range(draws):
-            entropy = self._source.randbytes(_BYTES_PER_CASE)
-            below = partial(_read_below, io.BytesIO(entropy))
-            inputs = self._check.draw(Draw(below, self._devices, self._profile))
-            if (text := repr(inputs)) not in self._seen:
+            choices = Random(self._source)
+            if (text := repr(case := self._draw(choices))) not in self._seen:
                 self._seen.add(text)
-                yield inputs, entropy
+                yield case, choices.made
 
-    def _first(self, fails: Predicate, cases: Iterator[tuple[Inputs, bytes]]) -> Inputs | None:
-        for inputs, entropy in cases:
-            if fails(inputs):
-                self._keep(inputs, entropy)
-                return inputs
+    def _first(self, fails: Predicate, cases: Iterator[Drawn]) -> Case | None:
+        for case, choices in cases:
+            if fails(case):
+                if self._database:
+                    self._database.delete(self._key, json.dumps(self._failing).encode())
+                    self._database.save(self._key, json.dumps(choices).encode())
+                self._failing = choices
+                return case
         return None
-
-    def _keep(self, failed: Inputs, entropy: bytes) -> None:
-        self._fails = lambda inputs: inputs == failed
-        with contextlib.suppress(_Falsified):
-            self._holds.hypothesis.fuzz_one_input(entropy)
-
-    @cached_property
-    def _holds(self) -> Any:
-        # Every setting is given, so that no Hypothesis profile has a say.
-        @settings(
-            backend="hypothesis",
-            database=self._database,
-            deadline=None,
-            derandomize=False,
-            max_examples=100,
-            phases=[Phase.reuse, Phase.shrink],
-            print_blob=False,
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
-        )
-        @given(strategy(self._check, self._devices, self._profile))
-        def holds(inputs: Inputs) -> None:
-            try:
-                failed = self._fails(inputs)
-            except Exception as error:
-                raise _Abandoned(error) from None
-            if failed:
-                raise _Falsified(inputs)
-
-        return holds

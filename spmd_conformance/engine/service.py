@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from spmd_conformance.backends.protocol import Backend, Devices, Setup
 from spmd_conformance.backends.registry import XLA_CURE
-from spmd_conformance.compare.mismatches import TOLERANCES
+from spmd_conformance.compare.rounding import TOLERANCES
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import Description
-from spmd_conformance.engine.jobs import (
+from spmd_conformance.engine.outcomes import (
     Failed,
-    Job,
     Outcome,
     Refused,
     error_summary,
@@ -22,6 +21,7 @@ from spmd_conformance.engine.jobs import (
     outcome_of,
 )
 from spmd_conformance.errors import InputError
+from spmd_conformance.programs.program import Job
 from spmd_conformance.reports.schema import Environment
 from spmd_conformance.spec.depth import MAX_DEVICES
 from spmd_conformance.spec.profiles import PROFILES
@@ -59,6 +59,7 @@ class BackendService:
                 _environment(choice, self.backend),
                 {count: self.backend.processes(count) for count in counts},
                 self.backend.modes_share_workers,
+                dict(self.backend.script_source()),
             )
         except InputError as error:
             self._description = f"backend {choice.name}: {error}"

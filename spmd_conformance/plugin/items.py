@@ -7,25 +7,25 @@ from typing import Any
 import msgspec
 import pytest
 
-from spmd_conformance.cases.check import Check, checks_of
 from spmd_conformance.deviations.selection import select
-from spmd_conformance.engine.examiner import Examiner
-from spmd_conformance.engine.runners import Runner
+from spmd_conformance.engine.check_runner import CheckRunner
+from spmd_conformance.engine.executors import Executor
 from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin.ids import item_name
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, repro_path
+from spmd_conformance.programs.check import Check, checks_of
 from spmd_conformance.reports.schema import FAILING, Result
 
 DEEP_DATABASE = Path(".hypothesis", "spmd")
 
 
 class Collection:
-    def __init__(self, settings: Settings, runner: Runner) -> None:
+    def __init__(self, settings: Settings, runner: Executor) -> None:
         self.settings = settings
         environment = runner.description.environment
         deviations, _ = select(settings.deviation_files, settings.bundled_deviations, environment)
-        self.examiner = Examiner(
+        self.checks = CheckRunner(
             settings.choice,
             runner,
             deviations,
@@ -48,7 +48,7 @@ class Collection:
             if collector.path.resolve().is_relative_to(SUITES):
                 raise collector.CollectError(f"{name} names no requirement: use @conformance")
             return None
-        environment = self.examiner.environment
+        environment = self.checks.environment
         return [
             CheckItem.from_parent(
                 collector,
@@ -62,6 +62,9 @@ class Collection:
             if check.applies(environment.profile, devices)
         ]
 
+    def pytest_unconfigure(self) -> None:
+        self.checks.scripts.close()
+
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self.settings.choice.hardware:  # Each change of mode restarts the runtime.
             items.sort(key=lambda item: isinstance(item, CheckItem) and item.check.mode == "ranks")
@@ -72,12 +75,13 @@ class Collection:
     ) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(item, CheckItem) and call.when == "call" and item.result:
-            examiner = self.examiner
-            runtimes = sorted(examiner.backend.runtimes)
-            progress = Progress(item.result, examiner.environment, runtimes, examiner.stopped)
+            checks = self.checks
+            runtimes = sorted(checks.backend.runtimes)
+            progress = Progress(item.result, checks.environment, runtimes, checks.stopped)
             # As text, it travels with the report from any xdist worker.
             report.spmd_progress = msgspec.json.encode(progress).decode()
             item.result = None
+            report.sections.clear()  # What libraries log here is no part of the failure.
         return report
 
 
@@ -95,10 +99,10 @@ class CheckItem(pytest.Item):
         self.user_properties.append(("requirement", check.requirement.id))
 
     def runtest(self) -> None:
-        examiner = self.collection.examiner
-        self.result = result = examiner.examine(self.check, self.devices)
+        checks = self.collection.checks
+        self.result = result = checks.run(self.check, self.devices)
         self.user_properties.append(("cases", result.cases))
-        if examiner.stopped:
+        if checks.stopped:
             self.session.shouldfail = "the backend cannot go on"
         if result.status in FAILING:
             path = repro_path(self.collection.settings.repro_folder, result)
@@ -115,4 +119,4 @@ class CheckItem(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, self.check.program.__code__.co_firstlineno - 1, self.name
+        return self.path, self.check.test.__code__.co_firstlineno - 1, self.name

@@ -23,7 +23,7 @@ from spmd_conformance.plugin.recorder import Recorder
 from spmd_conformance.workers.client import Server
 
 if TYPE_CHECKING:
-    from spmd_conformance.engine.runners import Runner
+    from spmd_conformance.engine.executors import Executor
 
 # The reference's first checkpoint and first optimizer take over a second to import these.
 _IMPORTED_BY_CASES = ("torch.distributed.checkpoint", "torch._dynamo")
@@ -103,7 +103,7 @@ class Session:
         self._runs_tests = recorder is None or not _worker_specs(config)
         self._needs_backend = self._runs_tests or _only_local(config)
         self._server: Server | None = None
-        self._runner: Runner | None = None
+        self._runner: Executor | None = None
         self._patch = pytest.MonkeyPatch()
         if recorder and self._needs_backend:
             hardware.check_present(settings.choice.device_type)
@@ -157,7 +157,7 @@ class Session:
         # Nothing is compiled here, but torch's optimizers make this folder if it is missing.
         self._patch.setenv("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
         with quick_imports():
-            from spmd_conformance.engine.runners import InlineRunner, WorkerRunner
+            from spmd_conformance.engine.executors import InlineExecutor, WorkerExecutor
             from spmd_conformance.plugin.items import Collection
 
             for name in _IMPORTED_BY_CASES:
@@ -165,9 +165,9 @@ class Session:
                     importlib.import_module(name)
 
         self._runner = (
-            WorkerRunner(choice, self._server, settings.timeout)
+            WorkerExecutor(choice, self._server, settings.timeout)
             if self._server
-            else InlineRunner(choice)
+            else InlineExecutor(choice)
         )
         if choice.hardware:
             count = self._runner.count_devices()

@@ -7,6 +7,15 @@ import torch
 
 from spmd_conformance.reference.mesh import Sharding
 
+_REDUCE = {
+    "sum": lambda terms: terms.sum(0, dtype=terms.dtype),
+    "avg": lambda terms: terms.mean(0),
+    "max": lambda terms: terms.amax(0),
+    "min": lambda terms: terms.amin(0),
+    "product": lambda terms: terms.prod(0, dtype=terms.dtype),
+}
+_NEUTRAL = {"sum": 0, "product": 1}
+
 
 @dataclass
 class Buffers:
@@ -29,21 +38,30 @@ class Buffers:
             for device in range(sharding.mesh.size)
         ]
         copies = [tile.clone(memory_format=torch.contiguous_format) for tile in tiles]
+        for axis, op in sharding.pending:
+            for device, tile in enumerate(copies):
+                if op in _NEUTRAL and sharding.mesh.coordinates[device][axis]:
+                    tile.fill_(_NEUTRAL[op])
         return cls(whole.shape, sharding, copies, annotated)
 
     def gather(self) -> torch.Tensor:
         """The whole value, in new memory, from the first holder of each tile."""
+        tiles = self.on_device
+        for axis, op in self.sharding.pending:
+            lines = [self.sharding.along(device, axis) for device in range(len(tiles))]
+            tiles = [_REDUCE[op](torch.stack([tiles[d] for d in line])) for line in lines]
         if not self.sharding.split:
-            return self.on_device[0].clone(memory_format=torch.contiguous_format)
-        whole = self.on_device[0].new_empty(self.shape)
+            return tiles[0].clone(memory_format=torch.contiguous_format)
+        whole = tiles[0].new_empty(self.shape)
         for first, *_ in self.sharding.holders.values():
-            whole[self.sharding.index(first, self.shape)] = self.on_device[first]
+            whole[self.sharding.index(first, self.shape)] = tiles[first]
         return whole
 
     def store(self, whole: torch.Tensor) -> None:
         """Overwrites every device's tile in place."""
-        for device, buffer in enumerate(self.on_device):
-            buffer.copy_(whole[self.sharding.index(device, self.shape)])
+        tiles = Buffers.scatter(whole, self.sharding).on_device
+        for buffer, tile in zip(self.on_device, tiles, strict=True):
+            buffer.copy_(tile)
 
     def lay_out(self, sharding: Sharding, annotated: bool = True) -> None:
         self.on_device = Buffers.scatter(self.gather(), sharding).on_device

@@ -49,8 +49,7 @@ def load(state: State, folder: Path) -> None:
     """Fills `state` in place. Each tensor keeps its layout."""
     dcp, stored = _dcp(), tree_map(_whole, state)
     dcp.load(stored, storage_reader=dcp.FileSystemReader(folder), no_dist=True)
-    with torch.no_grad():
-        _fill(state, stored)
+    fill(state, stored)
 
 
 def _dcp() -> Any:
@@ -63,11 +62,13 @@ def _whole(leaf: Any) -> Any:
     return leaf.assemble() if isinstance(leaf, HostShards) else whole_value(leaf)
 
 
-def _fill(target: Any, stored: Any) -> Any:
+@torch.no_grad()
+def fill(target: Any, stored: Any) -> Any:
+    """Copies a nest of values into another, in place where that can be."""
     if isinstance(target, torch.Tensor):
         return target.copy_(stored)
     if isinstance(target, dict | list) and len(target) == len(stored):
         for key in target if isinstance(target, dict) else range(len(target)):
-            target[key] = _fill(target[key], stored[key])
+            target[key] = fill(target[key], stored[key])
         return target
     return stored

@@ -3,16 +3,19 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+from spmd_conformance.cases.types import Partial, Placements, Strided
 from spmd_conformance.spec.profiles import GSPMD, PROFILES, Profile
 
 MAX_MESH_DEVICES = 65_536
 
 Axis = str | int
 PartitionSpec = Sequence[Axis | tuple[Axis, ...] | None]
-Index = tuple[slice, ...]
+Index = tuple[Any, ...]
+"""A slice for each dimension, but a list of indices for one that is split in strides."""
 
 
 class Mesh:
@@ -58,6 +61,15 @@ class Mesh:
             raise ValueError(f"spec {spec} uses a mesh axis twice")
         return Sharding(self, axes)
 
+    def placed(self, placements: Placements, shape: Sequence[int]) -> "Sharding":
+        """The sharding that has these placements, for a tensor of this shape."""
+        dims = [p.dim if isinstance(p, Strided) else p for p in placements]
+        axes = tuple(tuple(a for a, d in enumerate(dims) if d == dim) for dim in range(len(shape)))
+        by_axis = list(enumerate(placements))
+        pending = tuple((axis, p.op) for axis, p in by_axis if isinstance(p, Partial))
+        strided = tuple((axis, p.split_factor) for axis, p in by_axis if isinstance(p, Strided))
+        return Sharding(self, axes, pending, strided)
+
     def _axis_index(self, axis: Axis) -> int:
         if isinstance(axis, str) and axis in self.axis_names:
             return self.axis_names.index(axis)
@@ -73,6 +85,22 @@ class Sharding:
 
     mesh: Mesh
     axes: tuple[tuple[int, ...], ...]
+    pending: tuple[tuple[int, str], ...] = ()
+    """The mesh axes along which devices hold the terms of a reduction, each with its operation."""
+    strided: tuple[tuple[int, int], ...] = ()
+    """The mesh axes that split in strides, each with its split factor."""
+
+    @property
+    def reduced(self) -> "Sharding":
+        """The same split, with no reduction pending."""
+        return replace(self, pending=()) if self.pending else self
+
+    def along(self, device: int, axis: int) -> list[int]:
+        """The devices in one line of the mesh, from its start."""
+        place = self.mesh.coordinates[device]
+        step = math.prod(self.mesh.shape[axis + 1 :])
+        first = self.mesh.device_ids.index(device) - place[axis] * step
+        return list(self.mesh.device_ids[first::step][: self.mesh.shape[axis]])
 
     @cached_property
     def parts(self) -> tuple[int, ...]:
@@ -112,9 +140,15 @@ class Sharding:
             return tuple(_tile(slice(0, size), parts, tile) for size, parts, tile in tiles)
         index = []
         for size, group in zip(shape, self.axes, strict=True):
-            span = slice(0, size)
+            span: Any = slice(0, size)
             for axis in group:
-                span = _tile(span, self.mesh.shape[axis], self.mesh.coordinates[device][axis])
+                where = self.mesh.shape[axis], self.mesh.coordinates[device][axis]
+                if (factor := dict(self.strided).get(axis, 1)) > 1 or isinstance(span, list):
+                    held = list(range(size))[span] if isinstance(span, slice) else span
+                    pieces = [_tile(slice(0, len(held)), factor, piece) for piece in range(factor)]
+                    span = [i for piece in pieces for i in held[_tile(piece, *where)]]
+                else:
+                    span = _tile(span, *where)
             index.append(span)
         return tuple(index)
 
@@ -130,10 +164,11 @@ class Sharding:
         devices = ",".join(str(d) for tile in sorted(self.holders) for d in self.holders[tile])
         return f"{{devices=[{grid}]{devices}{' last_tile_dim_replicate' * (replicas > 1)}}}"
 
-    def placements(self) -> tuple[int | None, ...]:
-        """For each mesh axis, the dimension that it splits."""
-        dimension = {axis: dim for dim, group in enumerate(self.axes) for axis in group}
-        return tuple(dimension.get(axis) for axis in range(len(self.mesh.shape)))
+    def placements(self) -> Placements:
+        found: dict[int, Any] = {axis: d for d, group in enumerate(self.axes) for axis in group}
+        found |= {axis: Strided(found[axis], factor) for axis, factor in self.strided}
+        found |= {axis: Partial(op) for axis, op in self.pending}
+        return tuple(found.get(axis) for axis in range(len(self.mesh.shape)))
 
 
 def _tile(span: slice, parts: int, number: int) -> slice:

@@ -147,6 +147,13 @@ def shard(tensor: torch.Tensor, mesh: Mesh, spec: PartitionSpec) -> ShardedTenso
     return result
 
 
+def from_local(
+    tiles: Sequence[torch.Tensor], sharding: Sharding, shape: Sequence[int]
+) -> ShardedTensor:
+    """The tensor of which device i holds a copy of `tiles[i]`."""
+    return ShardedTensor(Buffers(torch.Size(shape), sharding, [tile.clone() for tile in tiles]))
+
+
 def redistribute(tensor: ShardedTensor, sharding: Sharding) -> ShardedTensor:
     """A copy in another layout. Its gradient goes back in the layout of `tensor`."""
     return _Redistribute.apply(tensor, sharding)
@@ -155,7 +162,7 @@ def redistribute(tensor: ShardedTensor, sharding: Sharding) -> ShardedTensor:
 class _Redistribute(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: ShardedTensor, sharding: Sharding | None) -> torch.Tensor:
-        ctx.sharding, whole = tensor.sharding, tensor.full_tensor()
+        ctx.sharding, whole = tensor.sharding.reduced, tensor.full_tensor()
         return ShardedTensor(Buffers.scatter(whole, sharding)) if sharding else whole.clone()
 
     @staticmethod
@@ -179,8 +186,10 @@ def _runs_on_each_device(op: Any, operands: list[torch.Tensor]) -> bool:
     if torch.Tag.pointwise not in op.tags and op is not aten._to_copy.default:
         return False
     layouts = {
-        (t.shape, t.sharding.mesh, t.sharding.axes)
-        if isinstance(t, ShardedTensor) and t.is_whole
+        (t.shape, t.sharding.mesh, t.sharding.axes, t.sharding.strided)
+        if isinstance(t, ShardedTensor)
+        and t.is_whole
+        and (op is aten.clone.default or not t.sharding.pending)
         else None
         for t in operands
     }
@@ -227,7 +236,7 @@ def _gathered(
         # A result is laid out like its first split operand of the same shape.
         for operand in sharded:
             if operand.shape == whole.shape and operand.sharding.split:
-                return ShardedTensor(Buffers.scatter(whole, operand.sharding))
+                return ShardedTensor(Buffers.scatter(whole, operand.sharding.reduced))
         everywhere = replicated(sharded[0].sharding, whole.shape)
         return ShardedTensor(Buffers.scatter(whole, everywhere, annotated=False))
 

@@ -1,1 +1,1 @@
-"""Standalone scripts that reproduce a failure, cut from the source of the code that ran."""
+"""Standalone scripts, recorded from one run of a failing case."""

@@ -49,6 +49,7 @@ _SCALAR_GATHER = f"{_XLA}/pull/5797"
 _SCAN_SHARDING = f"{_XLA}/pull/8456"
 _SNAPSHOT = f"{_XLA}/pull/5288"
 _DTENSOR = f"{_TORCH_SOURCE}/distributed/tensor/_api.py"
+_PLACEMENTS = f"{_TORCH_SOURCE}/distributed/tensor/placement_types.py"
 _C10D = f"{_TORCH_SOURCE}/distributed/distributed_c10d.py"
 _TENSOR_DOCS = f"{_TORCH_SOURCE}/_tensor_docs.py"
 _AUTOGRAD = f"{_TORCH_SOURCE}/autograd/__init__.py"
@@ -84,6 +85,11 @@ _ALL = (
     _R("LAYOUT-12", "MUST", "`redistribute` gives the same values in the placements asked for, "
        "and its source keeps its values.", _DTENSOR),
     _R("LAYOUT-13", "MUST", "`full_tensor` gives the whole value.", _DTENSOR),
+    _R("LAYOUT-14", "MUST", "A `Partial` tensor has the value of the reduction of its ranks' "
+       "tensors, and keeps those tensors when it is cloned, redistributed or gathered.",
+       _PLACEMENTS, _D),
+    _R("LAYOUT-15", "SHOULD", "A tensor that is split evenly in strides keeps its order when it "
+       "is cloned, redistributed or gathered.", _PLACEMENTS, _D),
 
     _R("LOCAL-1", "MUST", "`to_local` returns an ordinary tensor on the same device, with the "
        "whole value.", _TO_LOCAL, _G),

@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from spmd_conformance.engine.jobs import Job
+from spmd_conformance.engine.judge import Verdict
 from support import PATIENCE, environment, reference_runner
 
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.diagnosis import Diagnosis
-from spmd_conformance.engine.jobs import Job
-from spmd_conformance.engine.judge import Verdict
 from spmd_conformance.repro.script import ScriptWriter
 
 HERE = Path(__file__).resolve().parent

@@ -6,14 +6,14 @@ import re
 
 import pytest
 from scripts import Sandbox, choice_of
+from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.runners import WorkerRunner
 from support import REFERENCES, serving
 
 from spmd_conformance.cases.notation import parse
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.selection import select
 from spmd_conformance.engine.diagnosis import Diagnosis
-from spmd_conformance.engine.examiner import Examiner
-from spmd_conformance.engine.runners import WorkerRunner
 from spmd_conformance.repro.script import ScriptWriter
 
 HANG_SECONDS = 8

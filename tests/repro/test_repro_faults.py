@@ -5,13 +5,13 @@ import dataclasses
 
 import pytest
 from scripts import HERE, RAISED, Sandbox, choice_of, supposed_failure, writer_for
+from spmd_conformance.engine.examiner import Examiner
+from spmd_conformance.engine.jobs import Job
+from spmd_conformance.engine.runners import InlineRunner, WorkerRunner
 from support import leftovers, reference_runner, serving
 
 from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.examiner import Examiner
-from spmd_conformance.engine.jobs import Job
-from spmd_conformance.engine.runners import InlineRunner, WorkerRunner
 
 X = TensorCase((4,), "float32", MeshCase((2,), ("x",), (0, 1)), ("x",))
 SYNCS = dataclasses.replace(

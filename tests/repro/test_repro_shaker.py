@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-
-from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.repro.fragments import Fragment
 from spmd_conformance.repro.layout import Layout
 from spmd_conformance.repro.library import Definition, Library
 from spmd_conformance.repro.literals import literal
 from spmd_conformance.repro.modules import NoScript
 from spmd_conformance.repro.shaker import Selection
+
+from spmd_conformance.cases.types import MeshCase, TensorCase
 
 NUMBERS = itertools.count()
 

@@ -1,0 +1,28 @@
+# torch 2.9.0, 2 CPU devices: A convolution with no bias fails an assertion.
+import os
+import tempfile
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
+from torch.testing import assert_close
+
+def main(rank, store):
+    dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
+    mesh = DeviceMesh('cpu', [0, 1])
+    x_0 = distribute_tensor(torch.tensor([[[0.5, 0.7, 0.9]], [[1.1, 1.3, 1.5]]]), mesh, [Shard(0)])
+    x_0.requires_grad_()
+    x_1 = distribute_tensor(torch.tensor([[[0.5625, 1.5]]]), mesh, [Replicate()])
+    x_1.requires_grad_()
+    result = F.conv1d(x_0, x_1, padding=1)
+    t = torch.tensor([[[-6.0, 5.0, -4.0, 3.0]], [[-2.0, 1.0, 8.0, -7.0]]])
+    (result * distribute_tensor(t, mesh, [Replicate()])).sum().backward()
+    grad_0 = x_0.grad
+    grad_1 = x_1.grad
+    assert_close(result.full_tensor()[0, 0, 0], torch.tensor(0.75), rtol=0.0001, atol=0.0001)
+    assert_close(grad_0.full_tensor()[0, 0, 0], torch.tensor(-6.1875), rtol=0.0001, atol=0.0001)
+    assert_close(grad_1.full_tensor()[0, 0, 0], torch.tensor(3.3999996), rtol=0.0001, atol=0.0001)
+    dist.barrier()
+
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+torch.multiprocessing.start_processes(main, [tempfile.mkdtemp()], 2, start_method="fork")

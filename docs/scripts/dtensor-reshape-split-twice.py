@@ -1,0 +1,26 @@
+# torch 2.9.0, 4 CPU devices: Reshaping a dimension that two axes split checks each axis alone, and
+# then fails on the local shard.
+import os
+import tempfile
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
+from torch.testing import assert_close
+
+def main(rank, store):
+    dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=4)
+    t = torch.linspace(0.5, 1.5, 16)
+    mesh = DeviceMesh('cpu', [[0, 1], [2, 3]])
+    x_0 = distribute_tensor(t.reshape((2, 8)), mesh, [Shard(0), Shard(0)])
+    x_0.requires_grad_()
+    result = x_0.reshape(8, 2)
+    t2 = torch.tensor([[-6.0, 5.0], [-4.0, 3.0], [-2.0, 1.0], [8.0, -7.0], [6.0, -5.0], [4.0,
+        -8.0], [8.0, -7.0], [6.0, -5.0]])
+    (result * distribute_tensor(t2, mesh, [Replicate(), Replicate()])).sum().backward()
+    grad_0 = x_0.grad
+    assert_close(result.full_tensor()[0, 0], torch.tensor(0.5), rtol=0.0001, atol=0.0001)
+    assert_close(grad_0.full_tensor()[0, 0], torch.tensor(-6.0), rtol=0.0001, atol=0.0001)
+    dist.barrier()
+
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+torch.multiprocessing.start_processes(main, [tempfile.mkdtemp()], 4, start_method="fork")

@@ -1,0 +1,28 @@
+# torch_xla 2.9.0, 4 CPU devices: `scan` raises if its inputs are the wrappers that `mark_sharding`
+# returns.
+import os
+os.environ.update(PJRT_DEVICE='CPU', CPU_NUM_DEVICES='4')
+import torch
+import torch_xla
+import torch_xla.distributed.spmd as xs
+from torch.testing import assert_close
+from torch_xla.experimental.scan import scan
+
+torch_xla.runtime.use_spmd()
+t = torch.tensor([1.0, 8.0, -7.0, 6.0]).to('xla')
+mesh = xs.Mesh([0, 1, 2, 3], (4,), ('x',))
+init = xs.mark_sharding(t, mesh, ('x',))
+t2 = torch.tensor([[-6.0, 5.0, -4.0, 3.0], [-2.0, 1.0, 8.0, -7.0]])
+xs2 = xs.mark_sharding(t2.to('xla'), mesh, (None, 'x'))
+def step(carry, x):
+    return (x - carry, carry + x * 2)
+carry2, ys = scan(step, init, xs2)
+torch_xla.sync(wait=True)
+assert_close(getattr(carry2, 'global_tensor', carry2).cpu(), torch.tensor([5.0, 4.0, 5.0, -4.0]),
+    rtol=0, atol=0)
+assert_close(getattr(ys, 'global_tensor', ys).cpu(), torch.tensor([[-11.0, 18.0, -15.0, 12.0],
+    [-11.0, -1.0, 19.0, -17.0]]), rtol=0, atol=0)
+assert_close(getattr(init, 'global_tensor', init).cpu(), torch.tensor([1.0, 8.0, -7.0, 6.0]),
+    rtol=0, atol=0)
+assert_close(getattr(xs2, 'global_tensor', xs2).cpu(), torch.tensor([[-6.0, 5.0, -4.0, 3.0], [-2.0,
+    1.0, 8.0, -7.0]]), rtol=0, atol=0)

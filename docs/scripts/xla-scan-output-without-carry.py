@@ -1,0 +1,26 @@
+# torch_xla 2.9.0, 4 CPU devices: `scan` raises if no input requires a gradient and `y` is computed
+# from `x` alone.
+import os
+os.environ.update(PJRT_DEVICE='CPU', CPU_NUM_DEVICES='4')
+import torch
+import torch_xla
+import torch_xla.distributed.spmd as xs
+from torch.testing import assert_close
+from torch_xla.experimental.scan import scan
+
+torch_xla.runtime.use_spmd()
+init = torch.tensor([1.0, 8.0, -7.0, 6.0]).to('xla')
+mesh = xs.Mesh([0, 1, 2, 3], (4,), ('x',))
+xs.mark_sharding(init, mesh, ('x',))
+xs2 = torch.tensor([[-6.0, 5.0, -4.0, 3.0], [-2.0, 1.0, 8.0, -7.0]]).to('xla')
+xs.mark_sharding(xs2, mesh, (None, 'x'))
+def step(carry, x):
+    return (x - carry, x * 2)
+carry2, ys = scan(step, init, xs2)
+torch_xla.sync(wait=True)
+assert_close(carry2.cpu(), torch.tensor([5.0, 4.0, 5.0, -4.0]), rtol=0, atol=0)
+assert_close(ys.cpu(), torch.tensor([[-12.0, 10.0, -8.0, 6.0], [-4.0, 2.0, 16.0, -14.0]]), rtol=0,
+    atol=0)
+assert_close(init.cpu(), torch.tensor([1.0, 8.0, -7.0, 6.0]), rtol=0, atol=0)
+assert_close(xs2.cpu(), torch.tensor([[-6.0, 5.0, -4.0, 3.0], [-2.0, 1.0, 8.0, -7.0]]), rtol=0,
+    atol=0)

@@ -1,0 +1,21 @@
+# torch_xla 2.9.0, 4 CPU devices: When a wrapper meets a plain tensor, as in `plain.copy_(wrapper)`
+# or inside some backward formulas, the result is a tensor that torch_xla's own sharding functions
+# refuse.
+import os
+os.environ.update(PJRT_DEVICE='CPU', CPU_NUM_DEVICES='4')
+import torch
+import torch_xla
+import torch_xla.distributed.spmd as xs
+from torch.testing import assert_close
+
+torch_xla.runtime.use_spmd()
+dst = torch.tensor([-38.0, 39.0, -40.0, 41.0]).to('xla')
+mesh = xs.Mesh([0, 1, 2, 3], (4, 1, 1, 1), ('x', 'y', 'z', 'w'))
+xs.mark_sharding(dst, mesh, ('x',))
+src = xs.mark_sharding(torch.tensor([1.0, -2.0, 3.0, -4.0]).to('xla'), mesh, ('x',))
+dst.copy_(src)
+torch_xla.sync(wait=True)
+assert_close(xs.xla_sharding.wrap_as_sharded_tensor(dst).local_shards[0].unpadded_data,
+    torch.tensor([1.0]), rtol=0, atol=0)
+assert_close(xs.xla_sharding.wrap_as_sharded_tensor(src).local_shards[0].unpadded_data,
+    torch.tensor([1.0]), rtol=0, atol=0)

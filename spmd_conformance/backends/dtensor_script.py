@@ -1,0 +1,54 @@
+"""DTensor's calls, as a script spells them."""
+
+_PREAMBLE = """\
+import os
+import tempfile
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, \
+distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard"""
+
+_FRAME = """\
+def main(rank, store):
+    {set_device}
+    dist.init_process_group({group!r}, f"file://{{store}}/store", rank=rank, world_size=$devices)
+    $body
+    dist.barrier()
+
+{loopback}
+torch.multiprocessing.start_processes(main, [tempfile.mkdtemp()], $devices, start_method="fork")"""
+
+
+def source(device: str, process_group: str) -> dict[str, str]:
+    on_cpu = device == "cpu"
+    frame = _FRAME.format(
+        group=process_group,
+        set_device="" if on_cpu else f"torch.get_device_module({device!r}).set_device(rank)",
+        loopback='os.environ["GLOO_SOCKET_IFNAME"] = "lo"' * on_cpu,
+    ).replace("\n    \n", "\n")
+    moved = "" if on_cpu else f".to({device!r})"
+    return {
+        "preamble": _PREAMBLE,
+        "spmd": frame,
+        "ranks": frame,
+        "mesh": f"DeviceMesh({device!r}, $grid)",
+        "to_device": f"$host{moved}",
+        "shard": "distribute_tensor($tensor, $mesh, $placements)",
+        "from_local": f"DTensor.from_local($tiles[rank]{moved}, $mesh, $placements, shape=$shape, "
+        "stride=torch.empty($shape).stride())",
+        "sync": "",
+        "to_host": "$tensor.full_tensor()" + ".cpu()" * (not on_cpu),
+        "full_tensor": "$tensor.full_tensor()" + ".cpu()" * (not on_cpu),
+        "held": "$tensor.to_local()" + ".cpu()" * (not on_cpu),
+        "placements": "[getattr(placement, 'dim', None) for placement in $tensor.placements]",
+        "redistribute": "$tensor.redistribute($mesh, $placements)",
+        "to_local_by_rank": "$tensor.to_local(grad_placements=$grad_placements)",
+        "group": "dist.new_subgroups_by_enumeration($groups)[0]",
+        "save": "dcp.save($state, checkpoint_id=$folder)",
+        "load": "dcp.load($state, checkpoint_id=$folder)",
+        "save_async": "dcp.async_save($state, checkpoint_id=$folder, "
+        "process_group=dist.new_group(backend='gloo'))",
+        "restore": "$saving.result()\ndcp.load($state, checkpoint_id=$folder)",
+    }

@@ -1,0 +1,63 @@
+"""Reads the outputs of a body, as plain data."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from spmd_conformance.backends.protocol import Backend, Unsupported
+from spmd_conformance.backends.readings import Reading, unsplit_reading
+from spmd_conformance.backends.shards import whole
+from spmd_conformance.programs.demands import Demand
+
+
+class Observed(NamedTuple):
+    reading: Reading
+    demand: Demand
+    gathered: Reading | None = None
+    """If a reduction is pending: what the backend itself makes of it."""
+
+
+class Label(NamedTuple):
+    text: str
+    shape: tuple[int, ...]
+
+
+def observe(spmd: Backend, output: Any, demand: Demand) -> Any:
+    if output is None:
+        return None
+    match demand.output:
+        case "tensor":
+            reading = spmd.read(output)
+            gathered = unsplit_reading(spmd.to_host(output)) if reading.reductions else None
+            return Observed(reading, demand, gathered)
+        case "host tensor":
+            return _on_host(output, demand)
+        case "label":
+            return Label(spmd.label(output), tuple(output.shape))
+        case "snapshot":
+            if shards := spmd.read_snapshot(output):
+                if demand.layout:
+                    return Observed(shards, demand)
+                output = torch.from_numpy(whole(shards)).to(getattr(torch, shards.dtype))
+            plain = type(output) in (torch.Tensor, torch.nn.Parameter)
+            return _on_host(output, demand) if plain else f"a {type(output).__name__}"
+        case "result":
+            return output()
+        case "attempt":
+            return _raises(output)
+
+
+def _on_host(tensor: torch.Tensor, demand: Demand) -> Observed:
+    if tensor.device.type != "cpu":
+        raise TypeError(f"expected a host tensor, but it is on {tensor.device}")
+    return Observed(unsplit_reading(tensor), demand)
+
+
+def _raises(attempt: Any) -> bool:
+    try:
+        attempt()
+    except (Unsupported, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException:  # torch's CheckpointException is no Exception.
+        return True
+    return False
