@@ -97,6 +97,10 @@ class Backend:
         """How many processes make one worker. Each of them runs every program."""
         return 1
 
+    def rank_processes(self, devices: int) -> int:
+        """The same for a worker that is started for collectives."""
+        return self.processes(devices)
+
     def start(self, setup: Setup) -> Devices:
         """Starts the runtime in a new process."""
         raise NotImplementedError(f"{type(self).__name__} has no start method")

@@ -19,6 +19,8 @@ class Description(NamedTuple):
     processes: dict[int | None, int]
     """How many processes a worker has, by device count."""
     modes_share_workers: bool
+    rank_processes: dict[int | None, int]
+    """The same as `processes`, for a worker that is started for collectives."""
 
 
 def describe(choice: BackendChoice, service: Any) -> Description:

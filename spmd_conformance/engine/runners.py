@@ -176,7 +176,8 @@ class WorkerRunner(Runner):
         )
 
     def _start(self, devices: int | None, mode: str) -> tuple[_Slot, Devices] | Refused:
-        processes = self.description.processes[devices]
+        about = self.description
+        processes = (about.rank_processes if mode == "ranks" else about.processes)[devices]
         for attempt in range(1, _START_ATTEMPTS + 1):
             folder = self._server.new_folder()
             slot = _Slot(Worker(self._server, processes), folder, processes)

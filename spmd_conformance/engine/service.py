@@ -59,6 +59,7 @@ class BackendService:
                 _environment(choice, self.backend),
                 {count: self.backend.processes(count) for count in counts},
                 self.backend.modes_share_workers,
+                {count: self.backend.rank_processes(count) for count in counts if count},
             )
         except InputError as error:
             self._description = f"backend {choice.name}: {error}"
