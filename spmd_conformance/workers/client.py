@@ -24,6 +24,7 @@ from spmd_conformance.workers.endings import clear_away, has_ended
 _TAIL_BYTES = 3000
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 1.0
+_MAX_STACKS = 8
 # A socket's path has room for about 100 bytes.
 _MAX_TMPDIR_BYTES = 75
 
@@ -124,6 +125,7 @@ class Worker:
         self._server = server
         self._channels: list[Connection] = []
         self._pids: list[int] = []
+        self._names = [""] * processes
         self._output = b""
         self._log, log_end = os.pipe()
         self._selector = selectors.DefaultSelector()
@@ -182,7 +184,7 @@ class Worker:
                         raise self._crashed(index)
             if len(replies) < len(self._pids) and time.monotonic() > deadline:
                 if not any(map(gave_up, replies.values())):
-                    raise self._timed_out(timeout, min(set(range(len(self._pids))) - set(replies)))
+                    raise self._timed_out(timeout, set(range(len(self._pids))) - set(replies))
                 self.end()
                 break
         return [reply for _, reply in sorted(replies.items())]
@@ -204,25 +206,32 @@ class Worker:
 
     def _read_reply(self, index: int) -> Any:
         try:
-            reply = self._channels[index].recv_bytes()
+            pickled = self._channels[index].recv_bytes()
         except (EOFError, OSError):
             raise self._crashed(index) from None
         try:
-            return pickle.loads(reply)
+            self._names[index], reply = pickle.loads(pickled)
         except Exception as error:
             self.end()  # The other processes' replies would be taken for the next message's.
             summary = f"the worker's reply cannot be read: {error!r}"
             raise WorkerLost(summary, self._tail(), timed_out=False) from None
+        return reply
+
+    def _who(self, index: int) -> str:
+        who = "the worker" if len(self._names) == 1 else f"process {index} of the worker"
+        return f"{who} ({self._names[index]})" if self._names[index] else who
 
     def _crashed(self, index: int) -> WorkerLost:
-        who = "the worker" if len(self._pids) == 1 else f"process {index} of the worker"
         ending = self.end()[index]
-        return WorkerLost(f"{who} {ending}", self._tail(), timed_out=False)
+        return WorkerLost(f"{self._who(index)} {ending}", self._tail(), timed_out=False)
 
-    def _timed_out(self, timeout: float, index: int) -> WorkerLost:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self._pids[index], signal.SIGUSR1)  # It prints where it is stuck.
-        self._drain_log(0.1)
+    def _timed_out(self, timeout: float, silent: set[int]) -> WorkerLost:
+        # The first may only be waiting for another. It comes last, where the log is not cut.
+        for index in reversed(sorted(silent)[:_MAX_STACKS]):
+            self._output += f"\n{self._who(index)} did not answer:\n".encode()
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pids[index], signal.SIGUSR1)  # It prints where it is stuck.
+            self._drain_log(0.1)
         self.end()
         return WorkerLost(f"no answer within {timeout:g} s", self._tail(), timed_out=True)
 

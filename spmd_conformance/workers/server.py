@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import multiprocessing
 import os
 import pickle
 import resource
@@ -103,9 +104,12 @@ def _work(service: Service, inherited: list[socket.socket], channel_fd: int, log
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     # The original stays open until the exit, or pytest would kill a process that is still ending.
     channel = Connection(os.dup(channel_fd))
+    process = multiprocessing.current_process()
+    process.name = ""  # A service may set it, and crashes and hangs are then reported under it.
     while True:
         try:
             message = channel.recv_bytes()
         except EOFError:
             return
-        channel.send_bytes(pickle.dumps(service.handle(pickle.loads(message))))
+        reply = service.handle(pickle.loads(message))
+        channel.send_bytes(pickle.dumps((process.name, reply)))
