@@ -1,16 +1,15 @@
-"""A launcher shaped like torch_xla's on a TPU v3: a pool of two processes, two ranks in each."""
+"""A backend shaped like torch_xla on a TPU v3: two processes, with two ranks in each."""
 
-import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import torch
 
+from spmd_conformance.backends.local_ranks import LocalRanks
 from spmd_conformance.backends.protocol import Backend, Devices, Unsupported
-from spmd_conformance.backends.xla_group import RankGroup, reporting, serve
 from spmd_conformance.spec.profiles import GSPMD
 
 NAMES = tuple(f"FAKE:{rank}" for rank in range(4))
@@ -20,30 +19,15 @@ def wait_for_ever():
     threading.Event().wait()
 
 
-def _process(address, flaw, index):
-    with reporting(address):
-        if flaw in ("raises", "dies"):
-            if index == 0:
-                wait_for_ever()
-            if flaw == "dies":
-                print("chip 1 is on fire", flush=True)
-                os._exit(7)
-            raise OSError("chip 1 is broken")
-    ranks = [0, 1] if flaw == "twins" else [2 * index, 2 * index + 1]
-    names = NAMES[:2] if flaw == "small" else NAMES
-    with ThreadPoolExecutor(2) as threads:
-        for rank in ranks:
-            threads.submit(serve, address, rank, names, partial(_call, rank))
-
-
-def _call(rank, function):
-    return function(rank)
-
-
-def launch(flaw, address):
-    if flaw != "nothing":
-        with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
-            list(pool.map(partial(_process, address, flaw), range(2)))
+def _join(flaw, rank):
+    if flaw in ("raises", "dies"):
+        if rank != 3:
+            wait_for_ever()
+        if flaw == "dies":
+            print("chip 1 is on fire", flush=True)
+            os._exit(7)
+        raise OSError("chip 1 is broken")
+    return rank
 
 
 class Launched(Backend):
@@ -52,10 +36,16 @@ class Launched(Backend):
     profile = GSPMD
     option_defaults = {"flaw": ""}  # noqa: RUF012
 
+    def rank_processes(self, devices):
+        return 2
+
     def start(self, setup):
-        with open(self.options["flaw"]) as file:  # noqa: PTH123
-            self._group = RankGroup(partial(launch, file.read()), setup.devices, setup.folder)
-        return Devices("FAKE", self._group.devices, emulated=False)
+        flaw = Path(self.options["flaw"]).read_text()
+        first = 2 * setup.process
+        ranks = {"twins": [0, 1], "missing": [first]}.get(flaw, [first, first + 1])
+        joins = {rank: partial(_join, flaw, rank) for rank in ranks}
+        self._group = LocalRanks(setup, 2, joins, lambda function, rank: function(rank))
+        return Devices("FAKE", NAMES[:2] if flaw == "small" else NAMES, emulated=False)
 
     def reset(self):
         self._group.check_alive()
@@ -66,6 +56,17 @@ class Launched(Backend):
 
 def identify(rank):
     return {"rank": torch.tensor(rank, dtype=torch.bfloat16), "pid": torch.tensor(os.getpid())}
+
+
+def hang(rank):
+    wait_for_ever()
+
+
+def fail_on_even_ranks(rank):
+    """Every process gives the same answer, while a thread of each is left waiting."""
+    if rank % 2:
+        wait_for_ever()
+    raise ValueError("bad shape")
 
 
 class Unpicklable(Exception):

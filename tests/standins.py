@@ -93,8 +93,7 @@ class StandIn(XlaBackend):
             "pid": os.getpid(),
             "rivals": self._rivals(),
             "emulated_ranks": hasattr(getattr(self, "_ranks", None), "_lockstep"),
-            "started_runtime": self.xla._XLAC._xla_runtime_is_initialized(),
-            "launched": [child.pid for child in psutil.Process().children()],
+            "children": [child.pid for child in psutil.Process().children()],
             "matmul": getattr(self.xla._XLAC, "_xla_get_mat_mul_precision", lambda: None)(),
         }
         with Path(self.options["log"]).open("a") as log:
@@ -104,7 +103,7 @@ class StandIn(XlaBackend):
     def _rivals(self):
         """The earlier owners of the chips that are still alive."""
         earlier = map(json.loads, Path(self.options["log"]).read_text().splitlines())
-        pids = {pid for start in earlier for pid in (start["pid"], *start["launched"])}
+        pids = {start["pid"] for start in earlier}
         return [
             process.pid
             for process in psutil.process_iter(["status"])
@@ -112,7 +111,7 @@ class StandIn(XlaBackend):
         ]
 
     def _join_threads_in_lockstep(self, chips):
-        """On CPU the launch gives one process, whose threads meet only with this help."""
+        """On CPU there is one process, whose threads meet only with this help."""
         from spmd_conformance.backends import xla_launch, xla_threads
 
         os.environ["XLA_THREAD_POOL_SIZE"] = str(2 * chips + 2)

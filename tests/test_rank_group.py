@@ -5,7 +5,7 @@ import sys
 
 import fake_launch
 import pytest
-from support import serving, wait_until
+from support import serving
 
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
@@ -45,7 +45,7 @@ def fail(runner, how):
     """The outcome, once it is sure that the group was ended and replaced."""
     before = by_rank(runner, "pid")
     outcome = runner.run(Job(fake_launch.fail_on_rank_2, {"how": how}, "ranks", 4))
-    wait_until(lambda: all(map(has_ended, before)))
+    assert all(map(has_ended, before))  # Or they would still hold their chips.
     assert by_rank(runner, "rank") == [0, 1, 2, 3]
     return outcome
 
@@ -77,23 +77,37 @@ def test_a_dead_rank_is_a_crash_with_its_cause(start, how, ending):
     outcome = fail(start(), how)
     assert outcome.kind == "crash"
     assert outcome.summary.endswith(ending)
-    assert "the process of rank 2 and rank 3 ended" in outcome.detail
+    assert "(rank 2 and rank 3)" in outcome.summary
 
 
 def test_a_stuck_rank_is_a_timeout_that_names_it(start):
     outcome = fail(start(timeout=4), "hangs")
     assert outcome.kind == "timeout"
     assert "rank 2 is still in wait" in outcome.detail
+    assert "rank 3 is still" not in outcome.detail
+
+
+def test_a_timeout_shows_the_ranks_of_every_late_process(start):
+    outcome = start(timeout=1).run(Job(fake_launch.hang, {}, "ranks", 4))
+    assert all(f"rank {rank} is still in wait" in outcome.detail for rank in range(4))
+
+
+def test_processes_that_fail_alike_are_replaced_too(start):
+    runner = start()
+    before = by_rank(runner, "pid")
+    outcome = runner.run(Job(fake_launch.fail_on_even_ranks, {}, "ranks", 4))
+    assert outcome.summary == "ValueError: bad shape"
+    assert all(map(has_ended, before))
 
 
 @pytest.mark.parametrize(
     ("flaw", "cause"),
     [
         ("raises", "OSError: chip 1 is broken"),
-        ("dies", "chip 1 is on fire\nthe process of a rank ended"),
-        ("twins", r"came up as rank [01] of 4, after ranks \[[01]"),
-        ("small", "one group of 4 ranks, but a process came up as rank . of 2"),
-        ("nothing", "the launch returned before every rank had started"),
+        ("dies", "process 1 .*exited with status 7\nchip 1 is on fire"),
+        ("twins", "one group of 4 ranks, but two came up as rank [01]"),
+        ("missing", "one group of 4 ranks, but one of 2 came up with rank [02]"),
+        ("small", "its runtime reports 2 devices"),
     ],
 )
 def test_a_failed_start_gives_its_cause_without_waiting_for_the_others(start, flaw, cause):

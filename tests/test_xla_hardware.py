@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import sys
-import threading
 from types import SimpleNamespace
 
 import pytest
@@ -13,11 +12,13 @@ from support import run_here, serving
 
 from spmd_conformance import hardware
 from spmd_conformance.backends import xla
+from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.errors import InputError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="hardware runs need Linux")
 needs_xla = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="needs torch_xla")
+SPMD, RANKS = Setup(4, "spmd", None), Setup(4, "ranks", None)
 
 
 def run_standin(folder, chips, *arguments):
@@ -52,7 +53,7 @@ def test_a_run_on_stand_in_chips(tmp_path):
     # torch_xla cannot gather scalars: it aborts through 2.8, and raises in 2.9.
     (failed,) = (result for result in report.results if result.status != "pass")
     assert failed.requirement == "COLL-4"
-    assert "rank 3 ended: Abort" in failed.message or "RET_CHECK" in failed.message
+    assert "rank 3) was killed by SIGABRT" in failed.message or "RET_CHECK" in failed.message
     assert report.device_counts == [4]
     assert not any(runtime.emulated for runtime in report.runtimes)
     assert report.environment.precision == "float32"
@@ -65,8 +66,7 @@ def test_a_run_on_stand_in_chips(tmp_path):
         assert not set(start["flags"].split()) & set(xla._EMULATION_FLAGS.split())
         assert start["matmul"] in ("highest", None)  # 2.7 can set it, but not read it.
         assert not start["emulated_ranks"]
-        launches = start["mode"] == "ranks"
-        assert (start["started_runtime"], len(start["launched"])) == (not launches, launches)
+        assert start["children"] == []
 
     # That failure ends its group. The six tests after it share a new one.
     assert 1 < sum(start["mode"] == "ranks" for start in starts) < 6
@@ -169,19 +169,29 @@ def test_a_missing_plugin_or_library_is_named(chips):
 
     plugin = SimpleNamespace(library_path=library_path)
     with pytest.raises(InputError, match=r"no plugin for TT \(it has TPU\)"):
-        chips("TT").take(with_plugins("TT", TPU=plugin))
+        chips("TT").take(with_plugins("TT", TPU=plugin), SPMD)
     with pytest.raises(InputError, match="library is missing: libtpu not found"):
-        chips("TPU").take(with_plugins("TPU", TPU=plugin))
+        chips("TPU").take(with_plugins("TPU", TPU=plugin), SPMD)
 
 
-def test_a_worker_waits_until_the_last_one_has_let_go(chips, monkeypatch):
-    run, opened, stock_open = chips("TT"), [], os.open
-    monkeypatch.setattr(os, "open", lambda *a: opened.append(stock_open(*a)) or opened[-1])
-    run.take(with_plugins("TT"))
-    second = threading.Thread(target=run.take, args=[with_plugins("TT")], daemon=True)
-    second.start()
-    second.join(0.2)
-    assert second.is_alive()
-    os.close(opened[0])
-    second.join()
-    os.close(opened[1])
+def test_collectives_get_a_process_for_each_chip(chips):
+    """A TPU v3 has two devices on each."""
+    plugin = SimpleNamespace(physical_chip_count=lambda: 4)
+    assert chips("TPU").processes(with_plugins("TPU", TPU=plugin), 8) == 4
+    built_in = with_plugins("TPU")
+    built_in._internal = SimpleNamespace(tpu=SimpleNamespace(num_local_processes=lambda: 2))
+    assert chips("TPU").processes(built_in, 8) == 2
+
+
+def test_only_neurons_ranks_are_told_of_each_other(chips):
+    told = []
+    xla = with_plugins("NEURON")
+    neuron = SimpleNamespace(
+        num_local_processes=lambda: told.append(os.environ["NEURONCORE_NUM_DEVICES"])
+    )
+    xla._internal = SimpleNamespace(neuron=neuron)
+    assert chips("NEURON").processes(xla, 4) == 4
+    chips("NEURON").take(xla, SPMD)
+    assert told == []
+    chips("NEURON").take(xla, RANKS)
+    assert told == ["4"]

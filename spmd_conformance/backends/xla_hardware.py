@@ -1,18 +1,17 @@
 """What torch_xla needs on real devices, and never on emulated ones."""
 
-import fcntl
 import functools
 import os
-import tempfile
 from typing import Any
 
 from spmd_conformance import hardware
+from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.errors import InputError
 
 _METADATA_SECONDS = 10
 
-# torch_xla's launch gives each process its own value of these, but only where they are unset.
-# With the last, it takes itself for a process of torchrun's and launches nothing.
+# torch_xla gives each process its own value of these, but only where they are unset.
+# With the last, it takes the process for one of torchrun's and leaves its set-up to that.
 _PER_PROCESS = (
     "CLOUD_TPU_TASK_ID",
     "PJRT_LOCAL_PROCESS_COUNT",
@@ -28,8 +27,8 @@ class Chips:
 
     def __init__(self, device_type: str) -> None:
         self._device_type = device_type
+        self._chip_count = 0
         hardware.claim(device_type)
-        self._turn = tempfile.NamedTemporaryFile()  # noqa: SIM115 (it lasts as long as the run)
         for name in _PER_PROCESS:
             os.environ.pop(name, None)
         if device_type == "TPU":
@@ -50,11 +49,28 @@ class Chips:
         # By default a TPU multiplies float32 in bfloat16. `torch_xla.backends` is not in 2.7.
         xla._XLAC._xla_set_mat_mul_precision("highest")
 
-    def take(self, xla: Any) -> None:
-        """Called in a worker, before its runtime starts."""
-        _check_plugin(xla.experimental.plugins, self._device_type)
-        # The last worker's ranks inherited this lock, and may still be letting go of their chips.
-        fcntl.flock(os.open(self._turn.name, os.O_RDONLY), fcntl.LOCK_EX)
+    def processes(self, xla: Any, devices: int) -> int:
+        """As many as `torch_xla.launch` would start. A chip can have several devices."""
+        if self._device_type == "NEURON":
+            return devices  # Asking would set variables that must not reach a worker in SPMD mode.
+        if plugin := self._plugin(xla):
+            self._chip_count = self._chip_count or plugin.physical_chip_count()
+            return self._chip_count
+        return xla._internal.tpu.num_local_processes() if self._device_type == "TPU" else 1
+
+    def take(self, xla: Any, setup: Setup) -> None:
+        """Called in each process of a worker, before its runtime starts."""
+        if plugin := self._plugin(xla):
+            try:
+                plugin.library_path()  # The runtime would report this from C++, or by aborting.
+            except (OSError, ImportError) as error:
+                raise InputError(
+                    f"the {self._device_type} plugin's library is missing: {error}. "
+                    "See `spmd-conformance doctor`"
+                ) from None
+        if self._device_type == "NEURON" and setup.mode == "ranks":
+            os.environ["NEURONCORE_NUM_DEVICES"] = str(setup.devices)
+            xla._internal.neuron.num_local_processes()  # It tells the runtime of the others.
 
     def check_all_local(self, xla: Any) -> None:
         """For a runtime in SPMD mode, of any vendor."""
@@ -64,6 +80,16 @@ class Chips:
                 f"multi-host systems are not supported: the runtime has {total} devices, "
                 f"of which {here} are on this host"
             )
+
+    def _plugin(self, xla: Any) -> Any:
+        plugins = xla.experimental.plugins
+        try:
+            return plugins.default() if plugins.using_dynamic_plugins() else None
+        except KeyError:
+            known = ", ".join(sorted(plugins._plugin_registry))
+            raise InputError(
+                f"torch_xla has no plugin for {self._device_type} (it has {known})"
+            ) from None
 
 
 def _slice_settings(tpu: Any) -> dict[str, str]:
@@ -75,20 +101,3 @@ def _slice_settings(tpu: Any) -> dict[str, str]:
         "TPU_HOST_BOUNDS": described.get("HOST_BOUNDS", ""),
         "MEGASCALE_NUM_SLICES": described.get("MEGASCALE_NUM_SLICES", ""),
     }
-
-
-def _check_plugin(plugins: Any, device_type: str) -> None:
-    """The runtime would report these from C++, or by aborting."""
-    if not plugins.using_dynamic_plugins():
-        return
-    try:
-        plugin = plugins.default()
-    except KeyError:
-        known = ", ".join(sorted(plugins._plugin_registry))
-        raise InputError(f"torch_xla has no plugin for {device_type} (it has {known})") from None
-    try:
-        plugin.library_path()
-    except (OSError, ImportError) as error:
-        raise InputError(
-            f"the {device_type} plugin's library is missing: {error}. See `spmd-conformance doctor`"
-        ) from None
