@@ -83,6 +83,9 @@ class XlaBackend(Backend):
             with contextlib.suppress(ImportError):
                 importlib.import_module("torchax.interop")
 
+    def rank_processes(self, devices: int) -> int:
+        return 1 if self.device_type == "CPU" else self._chips.processes(self.xla, devices)
+
     def start(self, setup: Setup) -> Devices:
         if self.device_type != "CPU":
             return self._start_hardware(setup)
@@ -96,14 +99,14 @@ class XlaBackend(Backend):
         return _devices(self.xla._XLAC._xla_get_all_runtime_devices(), emulated=True)
 
     def _start_hardware(self, setup: Setup) -> Devices:
-        self._chips.take(self.xla)
+        self._chips.take(self.xla, setup)
         if setup.mode == "ranks":
-            from spmd_conformance.backends.xla_launch import launch_ranks
+            from spmd_conformance.backends.xla_launch import start_ranks
 
-            self._ranks = launch_ranks(setup.devices or 1, setup.folder)
-            return _devices(self._ranks.devices, emulated=False)
-        self.xla.runtime.use_spmd()
-        self._chips.check_all_local(self.xla)
+            self._ranks = start_ranks(setup, self.rank_processes(setup.devices or 1))
+        else:
+            self.xla.runtime.use_spmd()
+            self._chips.check_all_local(self.xla)
         return _devices(self.xla._XLAC._xla_get_all_runtime_devices(), emulated=False)
 
     def reset(self) -> None:
