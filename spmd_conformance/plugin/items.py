@@ -83,7 +83,8 @@ class Collection:
 
 class CheckItem(pytest.Item):
     def __init__(self, *, collection: Collection, check: Check, devices: int, **node: Any) -> None:
-        super().__init__(**node)
+        # From the name alone, pytest 9.2 makes an id that differs from the one that --lf stores.
+        super().__init__(nodeid=f"{node['parent'].nodeid}::{node['name']}", **node)
         self.collection, self.check, self.devices = collection, check, devices
         self.result: Result | None = None
         self.add_marker(check.requirement.area)
