@@ -15,10 +15,11 @@ def pytest_load_initial_conftests(
 ) -> None:
     if not any(str(argument).startswith("--spmd-") for argument in args):
         return
-    from spmd_conformance.locations import SUITES
-
     early_config.pluginmanager.import_plugin("spmd_conformance.plugin")
+    from spmd_conformance.locations import SUITES
+    from spmd_conformance.plugin.undocumented import overwrite
+
     parsed = parser.parse_known_args(args, namespace=copy.copy(early_config.option))
-    early_config.known_args_namespace.file_or_dir = parsed.file_or_dir
+    overwrite(early_config, "known_args_namespace.file_or_dir", parsed.file_or_dir)
     if not parsed.file_or_dir and SUITES.parent == early_config.invocation_params.dir.resolve():
         args.append(str(SUITES))  # The checkout's `testpaths` may have been missed too.

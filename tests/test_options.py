@@ -132,7 +132,7 @@ def test_without_fork_other_backends_are_refused(monkeypatch, tmp_path):
     assert "this OS cannot fork" in run.output
 
 
-@pytest.mark.parametrize("marks", ["tpu", "tpu and devices(count=4)"])
+@pytest.mark.parametrize("marks", ["tpu", " tpu and devices(count=4)", "not (cpu or not tpu)"])
 def test_tpu_tests_without_a_tpu_give_one_line(monkeypatch, tmp_path, marks):
     monkeypatch.setattr(hardware, "PCI_DEVICES", tmp_path)
     run = run_here(tmp_path, "--spmd-backend=never:Imported", "-m", marks)

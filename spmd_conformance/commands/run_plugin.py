@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from spmd_conformance.locations import SUITES
+from spmd_conformance.plugin.undocumented import overwrite
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -17,10 +18,10 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Shows tests by the names that select them, not by the way from here to site-packages."""
-    session.config.cwd_relative_nodeid = lambda nodeid: nodeid  # type: ignore[method-assign]
+    overwrite(session.config, "cwd_relative_nodeid", lambda nodeid: nodeid)
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
     if terminal:
-        terminal.startpath = SUITES
+        overwrite(terminal, "startpath", SUITES)
 
 
 def locate(word: str) -> str:

@@ -1,6 +1,6 @@
 """The command-line options, and the settings that they come to."""
 
-import itertools
+import ast
 import math
 import os
 import re
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
-from _pytest.mark.expression import Expression
 
 from spmd_conformance.backends import registry
 from spmd_conformance.engine.choice import BackendChoice
@@ -192,7 +191,7 @@ def _backend_option(text: str) -> tuple[str, str]:
 
 def _device_type(given: str | None, marks: str) -> str:
     """`-m tpu` chooses the device type, since a run has only one."""
-    asked = [kind.upper() for kind in ("cpu", "tpu") if _selects_by(marks, kind)]
+    asked = _marked_device_types(marks)
     if given is not None:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", given.strip()):
             raise InputError(f"--spmd-device-type takes a name such as TPU, not {given!r}")
@@ -202,28 +201,26 @@ def _device_type(given: str | None, marks: str) -> str:
     return asked[0] if asked else "CPU"
 
 
-def _selects_by(marks: str, kind: str) -> bool:
-    """Whether some test is selected only if it has the marker `kind`."""
+def _marked_device_types(marks: str) -> list[str]:
     for word in re.findall(r"\w+", marks):
         if word != word.lower() and word.lower() in ("cpu", "tpu", "devices", *AREAS):
             raise InputError(f"markers are lower case: write {word.lower()}, not {word}")
-    if not re.search(rf"\b{kind}\b", marks):
-        return False
+    if not re.search(r"\b(cpu|tpu)\b", marks):
+        return []
+    # pytest's own parser is private. Over our markers, its language is a part of Python.
     try:
-        expression = Expression.compile(marks)
-    except Exception as error:  # Its type differs between pytest's versions.
-        raise InputError(f"cannot read -m {marks!r}: {error}") from None
+        expression = ast.parse(marks.strip(), mode="eval").body
+    except SyntaxError as error:
+        raise InputError(f"cannot read -m {marks!r}: {error.msg}") from None
+    return [name.upper() for name in _wanted_markers(expression) if name in ("cpu", "tpu")]
 
-    def selected(count: int, *markers: str) -> bool:
-        return expression.evaluate(
-            lambda name, **keywords: (
-                name in (*markers, "devices")  # type: ignore[arg-type]
-                and keywords.get("count", count) == count
-            )
-        )
 
-    counts = [0, *map(int, re.findall(r"[0-9]+", marks))]
-    return any(
-        selected(count, area, kind) and not selected(count, area)
-        for count, area in itertools.product(counts, AREAS)
-    )
+def _wanted_markers(expression: ast.expr, negated: bool = False) -> list[str]:
+    match expression:
+        case ast.BoolOp(values=operands):
+            return [name for operand in operands for name in _wanted_markers(operand, negated)]
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return _wanted_markers(operand, not negated)
+        case ast.Name(id=name) | ast.Call(func=ast.Name(id=name)) if not negated:
+            return [name]
+    return []
