@@ -50,7 +50,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/deep-run
         with:
-          env: ${{ matrix.env }}
+          name: ${{ matrix.env }}
+          tox: true
           seed: ${{ needs.seed.outputs.seed }}
 
   tpu:
@@ -62,7 +63,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/deep-run
         with:
-          env: tpu
+          name: tpu
+          tox: true
           seed: ${{ needs.seed.outputs.seed }}
 
   page:
