@@ -99,6 +99,10 @@ class Backend:
         """How a script spells this backend's calls. Without them, failures get no script."""
         return {}
 
+    def rank_processes(self, devices: int) -> int:
+        """The same for a worker that is started for collectives."""
+        return self.processes(devices)
+
     def start(self, setup: Setup) -> Devices:
         """Starts the runtime in a new process."""
         raise NotImplementedError(f"{type(self).__name__} has no start method")

@@ -20,6 +20,8 @@ class Description(NamedTuple):
     """How many processes a worker has, by device count."""
     modes_share_workers: bool
     script_source: dict[str, str]
+    rank_processes: dict[int | None, int]
+    """The same as `processes`, for a worker that is started for collectives."""
 
 
 def describe(choice: BackendChoice, service: Any) -> Description:

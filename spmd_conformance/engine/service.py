@@ -60,6 +60,7 @@ class BackendService:
                 {count: self.backend.processes(count) for count in counts},
                 self.backend.modes_share_workers,
                 dict(self.backend.script_source()),
+                {count: self.backend.rank_processes(count) for count in counts if count},
             )
         except InputError as error:
             self._description = f"backend {choice.name}: {error}"
