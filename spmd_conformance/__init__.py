@@ -1,3 +1,3 @@
 """Tells whether a PyTorch SPMD backend shards tensors correctly."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -14,7 +14,7 @@ from spmd_conformance.spec.profiles import Profile
 MANIFEST = Path(__file__).with_name("manifest.jsonl")
 """Written from the suites by `python -m spmd_conformance.generate`."""
 
-_DECIDING_CODE = ("cases", "compare", "engine", "reference", "spec")
+_DECIDING_CODE = ("cases", "compare", "engine", "programs", "reference", "spec")
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -45,11 +45,11 @@ def planned(profile: Profile, device_counts: Iterable[int]) -> list[tuple[Entry,
 
 
 @cache
-def digest() -> str:
+def code_digest() -> str:
     """The same in a checkout and in a wheel, whatever the line endings."""
-    sources = [*sorted(SUITES.glob("*.py")), MANIFEST]
+    sources = [*sorted(SUITES.rglob("*.py")), MANIFEST]
     sources += [PACKAGE / "backends" / name for name in ("readings.py", "reference.py")]
-    sources += [path for room in _DECIDING_CODE for path in sorted((PACKAGE / room).glob("*.py"))]
+    sources += [path for room in _DECIDING_CODE for path in sorted((PACKAGE / room).rglob("*.py"))]
     total = hashlib.sha256()
     for path in sources:
         total.update(f"{path.parent.name}/{path.name}\0{path.read_text('utf-8')}\0".encode())
