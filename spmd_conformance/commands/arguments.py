@@ -1,6 +1,7 @@
 """What the commands' arguments have in common."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -26,4 +27,21 @@ def emit(text: str, out: Path | None) -> None:
     if out:
         write_atomically(out, text.encode())
     else:
-        print(text, end="")
+        say(text.removesuffix("\n"))
+
+
+def say(*lines: str) -> None:
+    """Flushes, so that a failure is known before the exit code is chosen."""
+    try:
+        print("\n".join(lines), flush=True)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"standard output is {error.encoding}, which lacks {error.object[error.start]!a}: "
+            "set PYTHONIOENCODING=utf-8"
+        ) from error
+    except OSError as error:
+        # Python would try to flush once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(f"cannot write to standard output: {error.strerror}") from error

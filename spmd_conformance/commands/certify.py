@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from spmd_conformance.commands.arguments import user_path, word
+from spmd_conformance.commands.arguments import say, user_path, word
 from spmd_conformance.commands.clean_pytest import run_pytest
 from spmd_conformance.commands.run import suite_arguments
 from spmd_conformance.errors import InputError
@@ -136,6 +136,6 @@ def _conclude(folder: Path, kept: Journal) -> int:
     write_atomically(folder / PAGE, certificate_page(certificate).encode())
     storage.write(folder / CERTIFICATE, certificate)
     (folder / JOURNAL).unlink()
-    print("", *verdict_lines(report, certificate.verdict), sep="\n")
-    print(f"Wrote {folder / CERTIFICATE} and {folder / PAGE}")
+    say("", *verdict_lines(report, certificate.verdict))
+    say(f"Wrote {folder / CERTIFICATE} and {folder / PAGE}")
     return 0 if certificate.verdict.overall == "conformant" else 1

@@ -2,9 +2,9 @@
 
 import argparse
 
-from spmd_conformance.commands.arguments import user_path, word
+from spmd_conformance.commands.arguments import say, user_path, word
 from spmd_conformance.reports import storage
-from spmd_conformance.reports.changes import BAD, changes_between, diff_lines
+from spmd_conformance.reports.changes import changes_between, diff_lines, regressed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,5 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     old, new = storage.read_report(arguments.old), storage.read_report(arguments.new)
     changes = changes_between(old, new)
-    print(*diff_lines(old, new, changes, arguments.format == "markdown"), sep="\n")
-    return int(any(change.kind in BAD for change in changes))
+    say(*diff_lines(old, new, changes, arguments.format == "markdown"))
+    return int(regressed(old, new, changes))

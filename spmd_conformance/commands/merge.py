@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
-from spmd_conformance.commands.arguments import protect, user_path
+from spmd_conformance.commands.arguments import protect, say, user_path
 from spmd_conformance.errors import InputError
 from spmd_conformance.plugin.options import device_counts
 from spmd_conformance.reports import runs, storage
@@ -37,17 +37,19 @@ def run(arguments: argparse.Namespace) -> int:
     whole = joined(reports, intended)
     storage.write(arguments.out, whole)
     statuses = ", ".join(f"{n:,} {name}" for name, n in whole.summary.tests_by_status.items() if n)
-    print(f"Wrote {arguments.out}: {printable(runs.title(whole))} ({statuses or 'no results'})")
+    say(f"Wrote {arguments.out}: {printable(runs.title(whole))} ({statuses or 'no results'})")
     absent = set(whole.device_counts) - {result.devices for result in whole.results}
     if whole.not_run:
-        print(f"INCOMPLETE: {counted(len(whole.not_run), 'result')} missing: {some(whole.not_run)}")
+        say(f"INCOMPLETE: {counted(len(whole.not_run), 'result')} missing: {some(whole.not_run)}")
     if absent:
-        print(f"No part ran on {device_list(absent)}. --spmd-devices names the intended counts.")
+        say(f"No part ran on {device_list(absent)}. --spmd-devices names the intended counts.")
+    if unchecked := runs.unchecked_counts(whole):
+        say(f"Nothing was checked on {device_list(unchecked)}: every test was unsupported.")
     if whole.stopped:
-        print(f"INCOMPLETE: a part stopped early: {printable(whole.stopped)}")
+        say(f"INCOMPLETE: a part stopped early: {printable(whole.stopped)}")
     if whole.not_run or whole.stopped:
         return 1
-    print("Complete: every test has a result.")
+    say("Complete: every test has a result.")
     return 0
 
 
@@ -58,12 +60,12 @@ def _refuse_strangers(parts: dict[Path, Report]) -> None:
             raise InputError(
                 f"{first_path} and {path} are not parts of one run: they differ in {some(found)}"
             )
-    if not runs.of_this_suite(first):
+    if runs.release_of(first) is None:
         raise InputError(
-            f"{first_path} comes from another suite than this one, whose list of tests cannot "
-            f"tell what is missing. Merge with the release that made it ({first.suite.version})"
+            f"{first_path} comes from another suite, whose list of tests this release does not "
+            f"know. Merge with the release that made it ({first.suite.version})"
         )
     for path, part in parts.items():
-        planned = runs.planned_keys(part.environment.profile, part.device_counts)
+        planned = runs.planned_keys(part, part.device_counts)
         if unknown := [result.key for result in part.results if result.key not in planned]:
             raise InputError(f"{path} has results that are not of this suite: {some(unknown)}")

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from spmd_conformance.commands.arguments import word
+from spmd_conformance.commands.arguments import say, word
 from spmd_conformance.reports.schema import Certificate, Report
 from spmd_conformance.reports.storage import json_schema
 
@@ -15,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(json.dumps(json_schema(_KINDS[arguments.kind]), indent=2))
+    say(json.dumps(json_schema(_KINDS[arguments.kind]), indent=2))
     return 0

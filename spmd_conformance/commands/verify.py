@@ -2,7 +2,7 @@
 
 import argparse
 
-from spmd_conformance.commands.arguments import emit, protect, user_path
+from spmd_conformance.commands.arguments import emit, protect, say, user_path
 from spmd_conformance.reports import storage
 from spmd_conformance.reports.text import printable
 from spmd_conformance.reports.verdict import verdict_lines
@@ -20,11 +20,11 @@ def run(arguments: argparse.Namespace) -> int:
     protect([arguments.file], arguments.out)
     certificate = storage.read_certificate(arguments.file)
     if found := problems(certificate):
-        print(f"REJECTED: {arguments.file}", *(f"  {printable(p)}" for p in found), sep="\n")
+        say(f"REJECTED: {arguments.file}", *(f"  {printable(p)}" for p in found))
         return 1
     report = certificate.report
-    print(*verdict_lines(report, certificate.verdict), sep="\n")
-    print(
+    say(*verdict_lines(report, certificate.verdict))
+    say(
         f"The certificate is sound: all {len(report.results):,} results are there "
         f"({report.summary.cases:,} cases, depth {report.depth}), and they support this verdict.\n"
         "That shows completeness, not authorship."

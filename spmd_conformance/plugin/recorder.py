@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import pytest
 
-from spmd_conformance import __version__
 from spmd_conformance.deviations.model import Deviation
 from spmd_conformance.deviations.selection import select
 from spmd_conformance.errors import InputError
@@ -18,7 +17,7 @@ from spmd_conformance.files import superseded, write_atomically
 from spmd_conformance.plugin.ids import key_of
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.summary import header_lines, summary_lines
-from spmd_conformance.reports import schema
+from spmd_conformance.reports import runs, schema
 from spmd_conformance.reports.schema import Environment, Report, Result, Runtime, TestKey
 from spmd_conformance.spec import manifest
 from spmd_conformance.spec.requirements import REQUIREMENTS
@@ -52,7 +51,7 @@ class Recorder:
         self._results: dict[TestKey, Result] = {}
         self._runtimes: set[Runtime] = set()
         self._stopped: str | None = None
-        self._suite = schema.Suite(__version__, manifest.digest())
+        self._suite = runs.this_suite()
 
     def introduce(self, environment: Environment, counts: Sequence[int] | None = None) -> None:
         """Called as soon as the backend has described itself."""
@@ -163,8 +162,8 @@ class Recorder:
                 self._stopped = self._stopped or "some selected tests have no result"
             elif any(result.status in schema.FAILING for result in report.results):
                 self._stopped = self._stopped or "another plugin or a marker hid a failed test"
-            elif not any(result.status in ("pass", "known") for result in report.results):
-                self._stopped = self._stopped or "the backend supports none of the selected tests"
+            elif runs.unchecked_counts(report):  # No stop: as a part of a run, it is whole.
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
             report.stopped = self._stopped
         if report and self.settings.report:
             try:

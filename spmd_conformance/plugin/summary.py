@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from spmd_conformance.plugin.options import Settings
+from spmd_conformance.reports import runs
 from spmd_conformance.reports.schema import FAILING, Environment, Report, Result
+from spmd_conformance.reports.text import device_list
 from spmd_conformance.spec.requirements import AREAS
 
 _WIDTH = 100
@@ -26,9 +28,10 @@ def header_lines(
 def summary_lines(report: Report) -> Iterator[str]:
     environment = report.environment
     emulated = any(runtime.emulated for runtime in report.runtimes) or not report.runtimes
+    devices = f"{'emulated ' * emulated}{environment.device_type} devices"
+    subject = ", ".join(filter(None, [devices, runs.tolerances(report)]))
     yield (
-        f"{environment.backend} {environment.version} on {'emulated ' * emulated}"
-        f"{environment.device_type} devices: {report.summary.cases:,} cases checked "
+        f"{runs.backend_name(report)} on {subject}: {report.summary.cases:,} cases checked "
         f"(depth {report.depth}, seed {report.seed})"
     )
     if environment.patches:
@@ -44,6 +47,11 @@ def summary_lines(report: Report) -> Iterator[str]:
         yield "Unsupported (not checked):"
     for reason, count in unsupported.most_common():
         yield from _item(f"{count} test{'s' * (count > 1)}: {reason}")
+    if unchecked := runs.unchecked_counts(report):
+        yield (
+            f"FAILED: nothing was checked on {device_list(unchecked)}, where the backend supports "
+            "none of the selected tests."
+        )
     if report.not_run:
         yield f"{len(report.not_run)} selected tests did not run."
 

@@ -1,20 +1,32 @@
-"""The changes between two runs, test by test."""
+"""The changes between two runs, test by test, grouped by cause."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from spmd_conformance.reports import runs
-from spmd_conformance.reports.listing import Item, listing
+from spmd_conformance.reports import kinds, runs
+from spmd_conformance.reports.listing import Group, Item, listing
 from spmd_conformance.reports.schema import FAILING, Report, Result
 from spmd_conformance.reports.text import markdown_code, printable
 
-Kind = Literal["Regressions", "Disappeared", "Fixes", "Changed, still not passing", "New"]
-BAD: tuple[Kind, ...] = ("Regressions", "Disappeared")
+Heading = Literal[
+    "Regressions",
+    "Disappeared",
+    "Fixes",
+    "Passing, but not shown to be fixed",
+    "Changed, still not passing",
+    "Newly checked",
+]
+_BAD: tuple[Heading, ...] = ("Regressions", "Disappeared")
+_TIGHT_TO_LOOSE = {"float64": 0, "float32": 1, "float16": 2, "bfloat16": 3}
+# The other kinds' summaries only quote the case's own elements, shapes and devices.
+_KINDS_THAT_NAME_A_CAUSE = ("exception", "crash", "hang", "harness error", "unsupported")
+_NUMBER = re.compile(r"\b(0x[0-9a-f]+|\d+)\b")
 
 
 class Change(NamedTuple):
-    kind: Kind
+    heading: Heading
     item: Item
 
 
@@ -23,37 +35,78 @@ def changes_between(old: Report, new: Report) -> list[Change]:
     old_bugs, new_bugs = (
         {name for result in report.results for name in result.deviations} for report in (old, new)
     )
+    same_cases = (old.suite, old.depth, old.seed) == (new.suite, new.depth, new.seed)
+    comparable = same_cases and not _precision_lowered(old, new)
     changes = [
-        Change("Disappeared", Item.of(result, f"was {result.status}", ""))
-        for key, result in before.items()
+        Change("Disappeared", _item(old, was, f"was {was.status}"))
+        for key, was in before.items()
         if key not in after
     ]
-    appeared, vanished = new_bugs - old_bugs, old_bugs - new_bugs
     for key, now in after.items():
         if key not in before:
-            changes.append(Change("New", Item.of(now, now.status, runs.gist(now))))
-        elif change := _change(before[key], now, appeared, vanished):
-            changes.append(change)
+            changes.append(Change("Newly checked", _item(new, now, now.status)))
+            continue
+        was = before[key]
+        # Which tests meet a bug varies with the seed, so only its presence in the run counts.
+        gained, lost = set(now.deviations) - old_bugs, set(was.deviations) - new_bugs
+        if heading := _heading(was, now, comparable, bool(gained), bool(lost)):
+            state = f"{was.status} -> {now.status}"
+            if was.status == now.status and was.cases != now.cases:
+                state += f", {was.cases:,} -> {now.cases:,} cases"
+            if was.status == now.status == "known" and (gained or lost):
+                state += ", now also with this" if gained else ", now without this"
+                cause = ", ".join(sorted(gained or lost))
+                changes.append(Change(heading, _item(new, now, state, cause)))
+            else:
+                report, result = (old, was) if now.status == "pass" else (new, now)
+                changes.append(Change(heading, _item(report, result, state)))
     return changes
 
 
-def _change(was: Result, now: Result, appeared: set[str], vanished: set[str]) -> Change | None:
-    def change(kind: Kind, why: str) -> Change:
-        return Change(kind, Item.of(now, f"{was.status} -> {now.status}", why))
-
-    if was.status == now.status == "known":
-        # Which tests meet a bug varies with the seed, so only its presence in the run counts.
-        if gained := sorted(appeared.intersection(now.deviations)):
-            return change("Regressions", f"now also {', '.join(gained)}")
-        if lost := sorted(vanished.intersection(was.deviations)):
-            return change("Fixes", f"no longer {', '.join(lost)}")
-    if was.status == now.status:
-        return None
+def _heading(
+    was: Result, now: Result, comparable: bool, gained_bug: bool, lost_bug: bool
+) -> Heading | None:
+    if was.cases and not now.cases:
+        return "Regressions"
     if now.status == "pass":
-        return change("Fixes", runs.gist(was))
+        if was.status in ("pass", "unsupported", "error"):
+            return None if was.status == "pass" else "Newly checked"
+        # With fewer cases, the one that failed may be missing, as a deviation's example can be.
+        ran_again = comparable and now.cases >= was.cases
+        return "Fixes" if ran_again else "Passing, but not shown to be fixed"
     if was.status == "pass" or (now.status in FAILING and was.status not in FAILING):
-        return change("Regressions", runs.gist(now))
-    return change("Changed, still not passing", runs.gist(now))
+        return "Regressions"
+    if now.status in ("unsupported", "error") and was.status not in ("unsupported", "error"):
+        return "Regressions"
+    if was.status == now.status == "unsupported" and comparable and now.cases < was.cases:
+        return "Regressions"
+    if was.status == now.status == "known":
+        return "Regressions" if gained_bug else "Changed, still not passing" if lost_bug else None
+    if (was.status, kinds.kind_of(was)) != (now.status, kinds.kind_of(now)):
+        return "Changed, still not passing"
+    return None
+
+
+def _item(report: Report, result: Result, state: str, cause: str = "") -> Item:
+    kind, why = kinds.kind_of(result), runs.gist(result)
+    if result.status == "known":
+        cause, why = cause or why, ""
+    elif kind in _KINDS_THAT_NAME_A_CAUSE:
+        cause = _NUMBER.sub("N", why)
+        why = "" if cause == why else why
+    else:
+        requirement = runs.requirement_of(report, result.test, result)
+        cause = f"{requirement.id} ({requirement.level}) {requirement.text}".strip()
+    return Item(Group(kinds.rank(result), kind, cause), result.key, state, why)
+
+
+def _precision_lowered(old: Report, new: Report) -> bool:
+    was, now = (_TIGHT_TO_LOOSE.get(r.environment.precision, 4) for r in (old, new))
+    return now > was
+
+
+def regressed(old: Report, new: Report, changes: Sequence[Change]) -> bool:
+    return _precision_lowered(old, new) or any(change.heading in _BAD for change in changes)
 
 
 def diff_lines(
@@ -65,13 +118,20 @@ def diff_lines(
     for name, report in (("Old", old), ("New", new)):
         drawn = f"depth {report.depth}, seed {report.seed}"
         yield f"{bullet}{name}: {quote(runs.title(report))}, {drawn}"
-    if old.suite.digest != new.suite.digest:
+    if old.suite != new.suite:
         yield f"{bullet}The suites differ, so a change may come from a test and not the backend."
     if new.stopped:
         yield f"{bullet}The new run stopped early: {quote(new.stopped)}"
-    counts = Counter(change.kind for change in changes)
-    totals = ", ".join(f"{kind.lower()}: {counts[kind]:,}" for kind in (*BAD, "Fixes"))
+    was, now = old.environment.precision, new.environment.precision
+    if was != now:
+        change = f"from {quote(was)} to {quote(now)}"
+        if _precision_lowered(old, new):
+            yield f"\nRegression: the precision was lowered {change}, so a pass says less."
+        else:
+            yield f"\nThe precision was raised {change}."
+    counts = Counter(change.heading for change in changes)
+    totals = ", ".join(f"{heading.lower()}: {counts[heading]:,}" for heading in (*_BAD, "Fixes"))
     yield f"\n{totals.capitalize()}." if changes else "\nNo test changed."
-    for kind in filter(counts.get, get_args(Kind)):
-        yield f"\n{'### ' * markdown}{kind} ({counts[kind]:,})" + "\n" * markdown
-        yield from listing([change.item for change in changes if change.kind == kind], markdown)
+    for heading in filter(counts.get, get_args(Heading)):
+        yield f"\n{'### ' * markdown}{heading} ({counts[heading]:,})" + "\n" * markdown
+        yield from listing([c.item for c in changes if c.heading == heading], markdown)

@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from urllib.parse import quote
 
-from spmd_conformance.reports import runs
-from spmd_conformance.reports.schema import KnownDeviation, Report, Result, TestKey
+from spmd_conformance.reports import kinds, runs
+from spmd_conformance.reports.kinds import NOT_RUN
+from spmd_conformance.reports.schema import Report, Result, TestKey
 from spmd_conformance.reports.text import counted, device_list, shortened
-from spmd_conformance.spec.requirements import REQUIREMENTS
-
-NOT_RUN = "not run"
-_UNLISTED = "other"
+from spmd_conformance.spec.releases import ListedRequirement
 
 
 @dataclass
 class Cell:
+    requirement: ListedRequirement
+    """As the suite of this run had it."""
     results: list[Result] = field(default_factory=list)
     missing: list[TestKey] = field(default_factory=list)
 
@@ -23,17 +24,7 @@ class Cell:
     def others(self) -> list[Result]:
         """The results that are no pass, worst first."""
         others = [result for result in self.results if result.status != "pass"]
-        return sorted(others, key=lambda r: (-runs.BEST_TO_WORST.index(r.status), r.key))
-
-    @property
-    def example(self) -> Result:
-        """The result that best shows what is wrong: one with a misplaced tile, if there is one."""
-
-        def misplaced(result: Result) -> bool:
-            picture = result.failure.picture if result.failure else None
-            return picture is not None and picture.expected != picture.observed
-
-        return max(self.others, key=misplaced)
+        return sorted(others, key=lambda r: (kinds.rank(r), r.status == "known", r.key))
 
     @property
     def passes(self) -> list[Result]:
@@ -41,32 +32,45 @@ class Cell:
 
     @property
     def status(self) -> str:
-        others = self.others
-        return others[0].status if others else NOT_RUN if self.missing else "pass"
+        worst = max((r.status for r in self.results), key=runs.BEST_TO_WORST.index, default="pass")
+        return NOT_RUN if worst == "pass" and self.missing else worst
 
     @property
-    def statuses(self) -> Counter[str]:
-        return Counter([*(r.status for r in self.results), *[NOT_RUN] * len(self.missing)])
+    def kinds(self) -> list[str]:
+        """Of the tests that did not pass, worst first."""
+        return [*map(kinds.kind_of, self.others), *[NOT_RUN] * len(self.missing)]
 
 
 class Column(NamedTuple):
+    id: str
+    """For links, so it does not depend on what else is on the page."""
     title: str
     notes: list[str]
     cells: dict[str, Cell]
     """By requirement."""
-    deviations: dict[str, KnownDeviation]
+    report: Report
+
+    def anchor(self, *parts: object) -> str:
+        path = "/".join(map(str, [self.id, *parts]))
+        return quote(path.replace("[", "/").replace("]", "").replace(" ", "-"), safe="/:+")
 
 
-class Row(NamedTuple):
-    id: str
-    level: str
-    area: str
-    text: str
-    source: str
+def run_columns(reports: Sequence[Report]) -> list[Column]:
+    seen: Counter[str] = Counter()
+    columns = []
+    for report in reports:
+        name = runs.backend_name(report)
+        seen[name] += 1
+        unique = f"{name}.run{seen[name]}" if seen[name] > 1 else name
+        title = ", ".join(filter(None, [name, runs.tolerances(report)]))
+        missing = runs.missing(report)
+        cells = _cells(report, report.results, missing)
+        columns.append(Column(unique, title, _notes(report, missing), cells, report))
+    return columns
 
 
-def run_column(report: Report) -> Column:
-    environment, missing = report.environment, runs.missing(report)
+def _notes(report: Report, missing: Sequence[TestKey]) -> list[str]:
+    environment = report.environment
     notes = [runs.devices_used(report)]
     if environment.patches:
         notes.append(f"patches: {', '.join(environment.patches)}")
@@ -76,52 +80,58 @@ def run_column(report: Report) -> Column:
         notes.append(f"incomplete: {counted(len(missing), 'test')} not run")
     if report.stopped:
         notes.append(f"stopped early: {shortened(report.stopped, 80)}")
-    if not runs.of_this_suite(report):
+    if runs.release_of(report) is None:
         notes.append("another version of the suite")
-    return _column(runs.backend_name(report), notes, report, report.results, missing)
+    elif runs.of_older_suite(report):
+        notes.append(f"an older, weaker suite ({report.suite.version})")
+    return notes
 
 
 def device_columns(report: Report) -> list[Column]:
-    results: dict[int, list[Result]] = {count: [] for count in report.device_counts}
-    for result in report.results:
-        results[result.devices].append(result)
-    return [_column(device_list([n]), [], report, found, ()) for n, found in results.items()]
+    columns = []
+    for count in report.device_counts:
+        cells = _cells(report, (r for r in report.results if r.devices == count), ())
+        columns.append(Column(device_list([count]), device_list([count]), [], cells, report))
+    return columns
 
 
-def _column(
-    title: str,
-    notes: list[str],
-    report: Report,
-    results: Iterable[Result],
-    missing: Iterable[TestKey],
-) -> Column:
+def _cells(
+    report: Report, results: Iterable[Result], missing: Iterable[TestKey]
+) -> dict[str, Cell]:
     cells: dict[str, Cell] = {}
+    siblings = {result.test: result for result in report.results}
+
+    def cell(test: str) -> Cell:
+        requirement = runs.requirement_of(report, test, siblings.get(test))
+        return cells.setdefault(requirement.id, Cell(requirement))
+
     for result in results:
-        name = runs.requirement_of(result.test, result.requirement)
-        cells.setdefault(name, Cell()).results.append(result)
+        cell(result.test).results.append(result)
     for key in missing:
-        cells.setdefault(runs.requirement_of(key.test, _UNLISTED), Cell()).missing.append(key)
-    return Column(title, notes, cells, {known.id: known for known in report.deviations})
+        cell(key.test).missing.append(key)
+    return cells
 
 
-def rows_by_area(columns: Sequence[Column]) -> dict[str, list[Row]]:
-    areas: dict[str, list[Row]] = {}
-    for name in sorted({name for c in columns for name in c.cells}, key=runs.requirement_order):
-        known = REQUIREMENTS.get(name)
-        row = (
-            Row(name, known.level, known.area, known.text, known.source)
-            if known
-            else Row(name, "", _UNLISTED, "This release has no such requirement.", "")
-        )
-        areas.setdefault(row.area, []).append(row)
+def rows_by_area(columns: Sequence[Column]) -> dict[str, list[ListedRequirement]]:
+    """Where suites word a requirement differently, this suite's words head the row."""
+    oldest_first = sorted(columns, key=lambda column: not runs.of_older_suite(column.report))
+    rows = {name: cell.requirement for c in oldest_first for name, cell in c.cells.items()}
+    areas: dict[str, list[ListedRequirement]] = {}
+    for name in sorted(rows, key=runs.requirement_order):
+        areas.setdefault(rows[name].area, []).append(rows[name])
     return areas
 
 
-def score(column: Column, rows: Iterable[Row]) -> str:
-    """How many of the MUSTs among `rows` were met by every one of their tests."""
-    cells = [column.cells[row.id] for row in rows if row.level == "MUST" and row.id in column.cells]
-    if not cells:
+def row_kinds(row: ListedRequirement, columns: Sequence[Column]) -> dict[str, int]:
+    found = Counter(kind for c in columns if row.id in c.cells for kind in c.cells[row.id].kinds)
+    return {kind: found[kind] for kind in kinds.WORST_FIRST if kind in found}
+
+
+def score(column: Column, rows: Iterable[ListedRequirement]) -> str:
+    """How many of `rows` that were MUSTs for this run were met by every one of their tests."""
+    cells = [column.cells[row.id] for row in rows if row.id in column.cells]
+    statuses = Counter(cell.status for cell in cells if cell.requirement.level == "MUST")
+    if not statuses:
         return "-"
-    statuses = Counter(cell.status for cell in cells)
     unknown = f" ({statuses[NOT_RUN]} not run)" if statuses[NOT_RUN] else ""
-    return f"{statuses['pass']} of {len(cells)}{unknown}"
+    return f"{statuses['pass']} of {statuses.total()}{unknown}"

@@ -1,44 +1,47 @@
-"""A list of tests by requirement, as text or Markdown."""
+"""A list of tests under headings, as text or Markdown."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from spmd_conformance.reports import runs
-from spmd_conformance.reports.schema import Result
+from spmd_conformance.reports.schema import TestKey
 from spmd_conformance.reports.text import device_list, markdown_code, printable, shortened
-from spmd_conformance.spec.requirements import REQUIREMENTS
 
 # GitHub drops a job summary of over 1 MiB.
-_MARKDOWN_TESTS_PER_REQUIREMENT = 5
+_MARKDOWN_GROUPS, _MARKDOWN_TESTS_PER_GROUP = 100, 5
+
+
+class Group(NamedTuple):
+    order: int
+    heading: str
+    """Our own words."""
+    detail: str = ""
+    """Words from a report."""
 
 
 class Item(NamedTuple):
-    requirement: str
-    test: str
-    devices: int
+    group: Group
+    key: TestKey
     state: str
     why: str
-
-    @classmethod
-    def of(cls, result: Result, state: str, why: str) -> "Item":
-        requirement = runs.requirement_of(result.test, result.requirement)
-        return cls(requirement, result.test, result.devices, state, why)
 
 
 def listing(items: Iterable[Item], markdown: bool) -> Iterator[str]:
     """A test that fares alike on several device counts gets one line."""
     quote, bullet = (markdown_code, "- ") if markdown else (printable, "  ")
-    groups: dict[str, dict[tuple[str, str], list[Item]]] = {}
+    groups: dict[Group, dict[tuple[str, str], list[Item]]] = {}
     for item in sorted(items):
-        groups.setdefault(item.requirement, {}).setdefault((item.test, item.state), []).append(item)
-    for name in sorted(groups, key=runs.requirement_order):
-        known = REQUIREMENTS.get(name)
-        yield bullet + (f"{name} ({known.level}) {known.text}" if known else quote(name))
-        lines = list(groups[name].values())
-        shown = lines[:_MARKDOWN_TESTS_PER_REQUIREMENT] if markdown else lines
+        groups.setdefault(item.group, {}).setdefault((item.key.test, item.state), []).append(item)
+    listed = list(groups)[: _MARKDOWN_GROUPS if markdown else None]
+    for group in listed:
+        detail = group.detail and quote(shortened(group.detail))
+        yield bullet + ": ".join(filter(None, [group.heading, detail]))
+        lines = list(groups[group].values())
+        shown = lines[:_MARKDOWN_TESTS_PER_GROUP] if markdown else lines
         for alike in shown:
-            first, where = alike[0], device_list(item.devices for item in alike)
+            first, where = alike[0], device_list(item.key.devices for item in alike)
             why = f": {quote(shortened(first.why))}" if first.why else ""
-            yield f"  {bullet}{quote(first.test)} on {where}: {first.state}{why}"
+            yield f"  {bullet}{quote(first.key.test)} on {where}: {first.state}{why}"
         if len(lines) > len(shown):
             yield f"  {bullet}and {len(lines) - len(shown):,} more"
+    if len(groups) > len(listed):
+        yield f"{bullet}and {len(groups) - len(listed):,} more"

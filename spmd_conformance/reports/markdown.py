@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from spmd_conformance.reports import runs
-from spmd_conformance.reports.grid import rows_by_area, run_column, score
-from spmd_conformance.reports.listing import Item, listing
-from spmd_conformance.reports.schema import FAILING, Report
+from spmd_conformance.reports.grid import rows_by_area, run_columns, score
+from spmd_conformance.reports.listing import Group, Item, listing
+from spmd_conformance.reports.schema import FAILING, Report, Result
 from spmd_conformance.reports.text import markdown_code, markdown_text
 
 
 def scoreboard(reports: Sequence[Report]) -> Iterator[str]:
-    columns = [run_column(report) for report in reports]
+    columns = run_columns(reports)
     areas = rows_by_area(columns)
     every_row = [row for rows in areas.values() for row in rows]
     yield _row("MUST requirements met", (markdown_text(column.title) for column in columns))
     yield "|---" * (len(columns) + 1) + "|"
     for area, rows in areas.items():
-        yield _row(area, (score(column, rows) for column in columns))
+        yield _row(markdown_text(area), (score(column, rows) for column in columns))
     yield _row("**All areas**", (f"**{score(column, every_row)}**" for column in columns))
     yield _row("Cases compared", (f"{sum(r.cases for r in p.results):,}" for p in reports))
     yield _row("Known deviations", (str(len(report.deviations)) for report in reports))
@@ -34,7 +34,19 @@ def job_summary(reports: Sequence[Report]) -> Iterator[str]:
 
 
 def _failures(report: Report) -> list[Item]:
-    return [Item.of(r, r.status, runs.gist(r)) for r in report.results if r.status in FAILING]
+    return [
+        Item(_group(report, result), result.key, result.status, runs.gist(result))
+        for result in report.results
+        if result.status in FAILING
+    ]
+
+
+def _group(report: Report, result: Result) -> Group:
+    requirement = runs.requirement_of(report, result.test, result)
+    order, _ = runs.requirement_order(requirement.id)
+    if not requirement.text:  # No list that we know has it, so its id is the report's word.
+        return Group(order, "", requirement.id)
+    return Group(order, f"{requirement.id} ({requirement.level}) {requirement.text}")
 
 
 def _row(heading: str, cells: Iterable[str]) -> str:

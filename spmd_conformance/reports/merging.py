@@ -10,6 +10,9 @@ from spmd_conformance.reports.schema import Report, summarize
 MAY_DIFFER = ("python", "platform")
 """Jobs run on machines that are not quite alike. The joined report lists each value."""
 
+# Format version 1 recorded this as a stop, though every test had its result.
+_NO_STOP = "the backend supports none of the selected tests"
+
 
 def joined(parts: Sequence[Report], intended_counts: Iterable[int]) -> Report:
     """`not_run` of the result lists what a whole run on all the device counts still lacks."""
@@ -20,6 +23,7 @@ def joined(parts: Sequence[Report], intended_counts: Iterable[int]) -> Report:
         for name in MAY_DIFFER
     }
     named = {name for result in results.values() for name in result.deviations}
+    stops = {part.stopped or "" for part in parts}
     return replace(
         parts[0],
         created=max(part.created for part in parts),
@@ -29,6 +33,6 @@ def joined(parts: Sequence[Report], intended_counts: Iterable[int]) -> Report:
         summary=summarize(results.values()),
         deviations=sorted({d for part in parts for d in part.deviations if d.id in named}),
         results=[results[key] for key in sorted(results)],
-        not_run=sorted(runs.planned_keys(parts[0].environment.profile, counts) - set(results)),
-        stopped="; ".join(sorted({part.stopped for part in parts if part.stopped})) or None,
+        not_run=sorted(runs.planned_keys(parts[0], counts) - set(results)),
+        stopped="; ".join(sorted(stops - {"", _NO_STOP})) or None,
     )

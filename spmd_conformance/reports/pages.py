@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from spmd_conformance.reports import grid, runs, text, tiles, verdict
+from spmd_conformance.reports import grid, kinds, runs, text, tiles, verdict
 from spmd_conformance.reports.schema import Certificate, Report
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -16,7 +16,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 def certificate_page(certificate: Certificate) -> str:
     report = certificate.report
-    whole = grid.run_column(report)
+    [whole] = grid.run_columns([report])
     return _render(
         "certificate.html",
         certificate=certificate,
@@ -30,7 +30,7 @@ def certificate_page(certificate: Certificate) -> str:
 
 
 def report_page(reports: Sequence[Report]) -> str:
-    columns = [grid.run_column(report) for report in reports]
+    columns = grid.run_columns(reports)
     return _render(
         "report.html", reports=reports, columns=columns, areas=grid.rows_by_area(columns)
     )
@@ -44,7 +44,9 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(runs=runs, text=text, bands=tiles.bands, score=grid.score)
+    environment.globals.update(
+        runs=runs, text=text, tiles=tiles, kinds=kinds, score=grid.score, row_kinds=grid.row_kinds
+    )
     script = (_TEMPLATES / "page.js").read_text("utf-8")
     # The page's policy lets this one script run, and no other.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

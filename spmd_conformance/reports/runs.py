@@ -1,12 +1,11 @@
-"""What a report says about its run, taken from the manifest and the spec where they know."""
+"""What a report says about its run, taken from its own suite's list where that is known."""
 
 from collections.abc import Iterable
 
-from spmd_conformance.reports.schema import Environment, Report, Result, Status, TestKey
+from spmd_conformance.reports.schema import Environment, Report, Result, Status, Suite, TestKey
 from spmd_conformance.reports.text import device_list
-from spmd_conformance.spec import manifest
-from spmd_conformance.spec.depth import MAX_DEVICES
-from spmd_conformance.spec.profiles import Profile
+from spmd_conformance.spec import manifest, releases
+from spmd_conformance.spec.releases import ListedRequirement, Release
 from spmd_conformance.spec.requirements import REQUIREMENTS
 
 BEST_TO_WORST: tuple[Status, ...] = (
@@ -23,35 +22,76 @@ def by_key(results: Iterable[Result]) -> dict[TestKey, Result]:
     return {result.key: result for result in ranked}
 
 
-def planned_keys(profile: Profile, device_counts: Iterable[int]) -> set[TestKey]:
-    counts = {count for count in device_counts if count <= MAX_DEVICES}
-    return {TestKey(entry.test, devices) for entry, devices in manifest.planned(profile, counts)}
+def this_suite() -> Suite:
+    return Suite(releases.current().version, releases.current().digest, manifest.code_digest())
 
 
-def of_this_suite(report: Report) -> bool:
-    return report.suite.digest == manifest.digest()
+def release_of(report: Report) -> Release | None:
+    return releases.find(report.suite.version, report.suite.digest)
+
+
+def known_release(report: Report) -> Release:
+    release = release_of(report)
+    if release is None:
+        raise LookupError(f"no list of tests is known for {report.suite}")
+    return release
+
+
+def of_older_suite(report: Report) -> bool:
+    return release_of(report) is not None and report.suite.digest != releases.current().digest
+
+
+def suite_caution(report: Report) -> str | None:
+    """Why a sound certificate might not be earned again with this copy of the suite."""
+    if of_older_suite(report):
+        return (
+            f"It is from an older, weaker suite ({report.suite.version}), and was checked against "
+            f"that suite's list of tests. The backend may fail this one ({this_suite().version})."
+        )
+    if report.suite.code != this_suite().code:
+        return (
+            "It has this suite's list of tests, but was made with other code: another commit, or "
+            "an edited copy. Its tests may have been weaker."
+        )
+    return None
+
+
+def planned_keys(report: Report, device_counts: Iterable[int]) -> set[TestKey]:
+    planned = known_release(report).planned(report.environment.profile, device_counts)
+    return {TestKey(*pair) for pair in planned}
 
 
 def missing(report: Report) -> list[TestKey]:
     """Tests with no result, including those that need more devices than the run had.
 
-    Of another suite's run, only the tests that it had selected are known.
+    Of an unknown suite's run, only the tests that it had selected are known.
     """
     wanted = set(report.not_run)
-    if of_this_suite(report):
+    if release := release_of(report):
         profile, most = report.environment.profile, max(report.device_counts, default=0)
-        wanted |= planned_keys(profile, report.device_counts)
+        wanted |= planned_keys(report, report.device_counts)
         wanted |= {
-            TestKey(entry.test, entry.min_devices)
-            for entry in manifest.entries().values()
-            if profile in entry.profiles and entry.min_devices > most
+            TestKey(name, test.min_devices)
+            for name, test in release.tests.items()
+            if profile in test.profiles and test.min_devices > most
         }
     return sorted(wanted - {result.key for result in report.results})
 
 
-def requirement_of(test: str, claimed: str) -> str:
-    entry = manifest.entries().get(test)
-    return entry.requirement if entry else claimed
+def unchecked_counts(report: Report) -> list[int]:
+    """The device counts on which every test was unsupported."""
+    checked = {result.devices for result in report.results if result.status != "unsupported"}
+    return sorted({result.devices for result in report.results} - checked)
+
+
+def requirement_of(report: Report, test: str, result: Result | None) -> ListedRequirement:
+    """A result of the test is believed only where the run's own list does not know better."""
+    release = release_of(report)
+    if release and test in release.tests:
+        return release.requirement_of(test)
+    if result is None:
+        return ListedRequirement("other", "SHOULD", "other", "Tests of unknown requirements.")
+    return ListedRequirement(result.requirement, result.level, result.area)
 
 
 def requirement_order(name: str) -> tuple[int, str]:
@@ -76,12 +116,17 @@ def devices_used(report: Report) -> str:
     return device_list(report.device_counts, f"{kind} {report.environment.device_type}")
 
 
+def tolerances(report: Report) -> str:
+    """Empty unless the backend declared a lowered precision."""
+    precision = report.environment.precision
+    return "" if precision == "float64" else f"with the tolerances of {precision}"
+
+
 def title(report: Report) -> str:
     patches = ", ".join(report.environment.patches)
     patched = f" with patches ({patches})" if patches else ""
-    precision = report.environment.precision
-    tolerant = "" if precision == "float64" else f", with the tolerances of {precision}"
-    return f"{backend_name(report)}{patched} on {devices_used(report)}{tolerant}"
+    subject = f"{backend_name(report)}{patched} on {devices_used(report)}"
+    return ", ".join(filter(None, [subject, tolerances(report)]))
 
 
 def gist(result: Result) -> str:
@@ -106,6 +151,7 @@ def differences(first: Report, second: Report, ignored: Iterable[str] = ()) -> l
 def _identity(report: Report) -> dict[str, object]:
     return {
         "suite": f"{report.suite.version} {report.suite.digest}",
+        "suite's code": report.suite.code,
         **{name: getattr(report.environment, name) for name in Environment.__struct_fields__},
         "depth": report.depth,
         "seed": report.seed,

@@ -11,9 +11,9 @@ from spmd_conformance.spec.profiles import Profile
 from spmd_conformance.spec.requirements import AREAS, Level
 
 REPORT_FORMAT = "spmd-conformance-report"
-REPORT_VERSION = 1
+REPORT_VERSION = 2
 CERTIFICATE_FORMAT = "spmd-conformance-certificate"
-CERTIFICATE_VERSION = 1
+CERTIFICATE_VERSION = 2
 
 Status = Literal["pass", "known", "unsupported", "fail", "crash", "timeout", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -105,10 +105,14 @@ class Environment(Struct):
 
 
 class Suite(Struct, frozen=True):
-    """`digest` covers the tests and all code that decides their results."""
+    """`version` and `digest` name a must-pass list. `code` covers all that decides results.
+
+    Format version 1 has no `code`, and its `digest` covers the code too.
+    """
 
     version: str
     digest: str
+    code: str = ""
 
 
 class KnownDeviation(Struct, frozen=True, order=True):

@@ -13,7 +13,8 @@ def printable(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """For table cells. GitHub would turn an address or a mention into a link."""
-    return re.sub(r"[\\`*_\[\]<>|&~$@#:]|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(text))
+    markup = r"[\\`*\[\]<>|&~$@#:]|(?<=www)\.|(?<![a-z])_|_(?![a-z])"
+    return re.sub(markup, lambda m: f"&#{ord(m[0])};", printable(text))
 
 
 def markdown_code(text: str) -> str:

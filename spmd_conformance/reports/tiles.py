@@ -1,10 +1,11 @@
 """Arranges a layout's tiles for drawing: the first dimension runs down, the others across."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spmd_conformance.reports.schema import Tile
+from spmd_conformance.reports.schema import Failure, Tile
 from spmd_conformance.spec.depth import MAX_DEVICES
 
 _GOLDEN_ANGLE = 137
@@ -22,6 +23,12 @@ class Box(NamedTuple):
 class Band(NamedTuple):
     height: int
     boxes: list[Box]
+
+
+def blamed_device(failure: Failure) -> int | None:
+    """The device on which the comparison found the first difference."""
+    match = re.search(r"\bdevice (\d{1,4})\b", failure.summary)
+    return int(match[1]) if match else None
 
 
 def bands(tiles: Sequence[Tile], others: Sequence[Tile]) -> list[Band]:

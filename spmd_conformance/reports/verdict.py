@@ -6,8 +6,6 @@ from typing import get_args
 from spmd_conformance.reports import runs
 from spmd_conformance.reports.schema import Conformance, Report, Status, Verdict
 from spmd_conformance.reports.text import printable
-from spmd_conformance.spec import manifest
-from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 
 CERTIFYING_DEPTHS = ("standard", "deep")
 
@@ -20,16 +18,16 @@ _BEST_TO_WORST: tuple[Conformance, ...] = get_args(Conformance)
 
 
 def verdict_of(report: Report) -> Verdict:
-    results = runs.by_key(report.results)
+    release, results = runs.known_release(report), runs.by_key(report.results)
     statuses: dict[str, list[Status | None]] = {}
-    for key in runs.planned_keys(report.environment.profile, report.device_counts):
+    for key in runs.planned_keys(report, report.device_counts):
         statuses.setdefault(key.test, []).append(results[key].status if key in results else None)
     two_axes = any(map(_forms_two_axes, report.device_counts))
-    found: dict[str, list[Conformance]] = {area: [] for area in AREAS}
-    for entry in manifest.entries().values():
-        requirement = REQUIREMENTS[entry.requirement]
-        if requirement.level == "MUST" and report.environment.profile in entry.profiles:
-            found[requirement.area].append(_of_test(statuses.get(entry.test, []), two_axes))
+    found: dict[str, list[Conformance]] = {area: [] for area in release.areas}
+    for name, test in release.tests.items():
+        requirement = release.requirement_of(name)
+        if requirement.level == "MUST" and report.environment.profile in test.profiles:
+            found[requirement.area].append(_of_test(statuses.get(name, []), two_axes))
     areas = {area: _worst(verdicts) for area, verdicts in found.items() if verdicts}
     return Verdict(_worst(areas.values()), areas)
 
@@ -51,17 +49,16 @@ def _worst(verdicts: Iterable[Conformance]) -> Conformance:
 
 def unmet(report: Report) -> dict[str, list[str]]:
     """For each area, the MUSTs of which some test did not pass."""
-    names = {
-        manifest.entries()[result.test].requirement
-        for result in report.results
-        if result.status != "pass"
-    }
-    musts = [item for item in REQUIREMENTS.values() if item.id in names and item.level == "MUST"]
-    return {area: [item.id for item in musts if item.area == area] for area in AREAS}
+    release = runs.known_release(report)
+    failed = {release.requirement_of(r.test) for r in report.results if r.status != "pass"}
+    musts = [r for r in release.requirements.values() if r in failed and r.level == "MUST"]
+    return {area: [item.id for item in musts if item.area == area] for area in release.areas}
 
 
 def verdict_lines(report: Report, verdict: Verdict) -> Iterator[str]:
     yield f"{verdict.overall.upper()}: {printable(runs.title(report))}"
+    if caution := runs.suite_caution(report):
+        yield caution
     unmet_by_area = unmet(report)
     for area, conformance in verdict.areas.items():
         yield f"  {area:<13} {conformance:<16} {', '.join(unmet_by_area[area])}".rstrip()

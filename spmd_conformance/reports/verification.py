@@ -3,29 +3,28 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from spmd_conformance import __version__
 from spmd_conformance.reports import runs, schema
-from spmd_conformance.reports.schema import Certificate, Report, Result
+from spmd_conformance.reports.schema import Certificate, Report, Result, Summary
 from spmd_conformance.reports.text import some
 from spmd_conformance.reports.verdict import CERTIFYING_DEPTHS, verdict_of
-from spmd_conformance.spec import manifest
 from spmd_conformance.spec.depth import MAX_DEVICES
-from spmd_conformance.spec.requirements import REQUIREMENTS
+from spmd_conformance.spec.releases import Release
 
 
 def problems(certificate: Certificate) -> list[str]:
     report = certificate.report
-    if (report.format, report.version) != (schema.REPORT_FORMAT, schema.REPORT_VERSION):
+    if report.format != schema.REPORT_FORMAT or not 1 <= report.version <= schema.REPORT_VERSION:
         return ["what it holds is not a report of this format"]
-    if report.suite != schema.Suite(__version__, manifest.digest()):
+    release = runs.release_of(report)
+    if release is None:
         return [
-            f"it comes from another suite: {report.suite.version} ({report.suite.digest}), not "
-            f"{__version__} ({manifest.digest()}). Verify it with the release that made it"
+            f"it comes from another suite, {report.suite.version} ({report.suite.digest}), whose "
+            "list of tests this release does not know. If that is a later one, upgrade"
         ]
     counts = report.device_counts
     if not counts or counts != sorted(set(counts)) or counts[0] < 1 or counts[-1] > MAX_DEVICES:
         return [f"its device counts are not a rising list of numbers from 1 to {MAX_DEVICES}"]
-    return [*_of_run(report), *_of_results(report), *_of_verdict(certificate)]
+    return [*_of_run(report), *_of_results(report, release), *_of_verdict(certificate)]
 
 
 def _of_run(report: Report) -> Iterator[str]:
@@ -44,8 +43,8 @@ def _of_run(report: Report) -> Iterator[str]:
         yield f"it claims {device_type} devices, but a runtime reported another type"
 
 
-def _of_results(report: Report) -> Iterator[str]:
-    planned = runs.planned_keys(report.environment.profile, report.device_counts)
+def _of_results(report: Report, release: Release) -> Iterator[str]:
+    planned = runs.planned_keys(report, report.device_counts)
     seen = Counter(result.key for result in report.results)
     yield from _listed("missing results", sorted(planned - set(seen)))
     yield from _listed("repeated results", (key for key, count in seen.items() if count > 1))
@@ -54,7 +53,7 @@ def _of_results(report: Report) -> Iterator[str]:
     passes = [result for result in results if result.status == "pass"]
     yield from _listed(
         "results with the wrong requirement, level or area",
-        (result.key for result in results if _mislabelled(result)),
+        (result.key for result in results if _mislabelled(result, release)),
     )
     yield from _listed(
         "passes with too few cases",
@@ -62,7 +61,7 @@ def _of_results(report: Report) -> Iterator[str]:
             f"{result.key} has {result.cases}, not {needed}"
             for result in passes
             if result.cases
-            < (needed := manifest.entries()[result.test].cases(report.depth, result.devices))
+            < (needed := release.tests[result.test].cases(report.depth, result.devices))
         ),
     )
     yield from _listed(
@@ -73,12 +72,18 @@ def _of_results(report: Report) -> Iterator[str]:
         "known deviations that no result names",
         sorted({d.id for d in report.deviations}.difference(*(r.deviations for r in results))),
     )
-    if report.summary != schema.summarize(report.results):
+    if _figures(report.summary) != _figures(schema.summarize(report.results)):
         yield "its summary is not the sum of its results"
 
 
-def _mislabelled(result: Result) -> bool:
-    true = REQUIREMENTS[manifest.entries()[result.test].requirement]
+def _figures(summary: Summary) -> list[object]:
+    """Without the zeros, since releases differ in their areas and statuses."""
+    tables = (summary.cases_by_area, summary.tests_by_status)
+    return [summary.cases, *({name: n for name, n in table.items() if n} for table in tables)]
+
+
+def _mislabelled(result: Result, release: Release) -> bool:
+    true = release.requirement_of(result.test)
     return (result.requirement, result.level, result.area) != (true.id, true.level, true.area)
 
 

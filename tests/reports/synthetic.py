@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spmd_conformance import __version__
 from spmd_conformance.cli import main
-from spmd_conformance.reports import schema, storage
+from spmd_conformance.reports import runs, schema, storage
 from spmd_conformance.reports.schema import Certificate, Failure, Picture, Report, Result, Tile
 from spmd_conformance.reports.verdict import verdict_of
 from spmd_conformance.spec import manifest
@@ -48,7 +47,7 @@ def passing(counts=(2, 4), profile="gspmd", depth="standard", device_type="CPU",
         format=schema.REPORT_FORMAT,
         version=schema.REPORT_VERSION,
         created="2026-01-01T00:00:00+00:00",
-        suite=schema.Suite(__version__, manifest.digest()),
+        suite=runs.this_suite(),
         environment=replace(stock, **environment),
         runtimes=[
             schema.Runtime(device_type, tuple(map(str, range(n))), device_type == "CPU")
