@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
@@ -12,7 +13,7 @@ from spmd_conformance.commands.clean_pytest import run_pytest
 from spmd_conformance.commands.run import suite_arguments
 from spmd_conformance.errors import InputError
 from spmd_conformance.files import check_writable, write_atomically
-from spmd_conformance.reports import journal, schema, storage
+from spmd_conformance.reports import journal, privacy, schema, storage
 from spmd_conformance.reports.journal import Journal
 from spmd_conformance.reports.pages import certificate_page
 from spmd_conformance.reports.schema import Certificate
@@ -23,13 +24,14 @@ from spmd_conformance.reports.verification import problems
 CERTIFICATE, PAGE, JOURNAL = "certificate.json", "certificate.html", "journal.jsonl"
 UNFINISHED = 3
 _USAGE_ERROR = 4  # pytest's
+_OPTION = "--spmd-option"
 
 # None of these can select tests. The plugin checks their values.
 _RUN_OPTIONS = {
     "--spmd-backend": ("NAME", "xla (default), dtensor, reference, a plugin, or module:Class"),
     "--spmd-devices": ("COUNTS", "emulated device counts (default: 1,2,4,8)"),
     "--spmd-device-type": ("TYPE", "CPU (default), TPU, or other hardware that the backend knows"),
-    "--spmd-option": ("NAME=VALUE", "an option of the backend; repeatable"),
+    _OPTION: ("NAME=VALUE", "an option of the backend; repeatable"),
     "--spmd-depth": ("DEPTH", "standard (default) or deep"),
     "--spmd-seed": ("N", "which cases are drawn (default: 0, or a new seed at deep depth)"),
     "--spmd-timeout": ("SECONDS", "time limit per case"),
@@ -64,8 +66,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _certify(folder: Path, arguments: argparse.Namespace) -> int:
-    options = _earlier_options(folder, arguments)
-    options |= {name: given for name in _RUN_OPTIONS if (given := vars(arguments)[name])}
+    earlier = _earlier_options(folder, arguments)
+    options = {name: given for name in _RUN_OPTIONS if (given := vars(arguments)[name])}
+    backend_options = _backend_options(earlier.get(_OPTION, []), options.get(_OPTION, []))
+    options = earlier | options | {_OPTION: backend_options}
     discarded = _take(folder / JOURNAL) if arguments.overwrite else None
     status = run_pytest(
         [
@@ -86,6 +90,20 @@ def _certify(folder: Path, arguments: argparse.Namespace) -> int:
         print("Stopped before the first test. There is no certificate.", file=sys.stderr)
         return UNFINISHED
     return _conclude(folder, kept)
+
+
+def _backend_options(earlier: list[str], given: list[str]) -> list[str]:
+    """The journal holds no secret, so each must be given again."""
+    again = {text.partition("=")[0].strip().lower().replace("-", "_") for text in given}
+    kept = [text for text in earlier if text.partition("=")[0] not in again]
+    if hidden := [text for text in kept if text.partition("=")[2] == privacy.HIDDEN]:
+        names = (text.partition("=")[0] for text in hidden)
+        raise InputError(f"secret options are not kept, so add{_secrets_again(names)}")
+    return kept + given
+
+
+def _secrets_again(names: Iterable[str]) -> str:
+    return "".join(f" {_OPTION} {shlex.quote(name)}=VALUE" for name in sorted(names))
 
 
 def _take(path: Path) -> bytes | None:
@@ -120,7 +138,8 @@ def _conclude(folder: Path, kept: Journal) -> int:
         print(
             f"Unfinished: {counted(len(report.results), 'result')} kept, "
             f"{len(report.not_run):,} to go. There is no new certificate. To go on:\n"
-            f"  spmd-conformance certify --out {shlex.quote(str(folder))} --resume",
+            f"  spmd-conformance certify --out {shlex.quote(str(folder))} --resume"
+            + _secrets_again(privacy.secret_names(report.environment)),
             file=sys.stderr,
         )
         return UNFINISHED

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 import pytest
 
+from spmd_conformance.commands import backend_code
 from spmd_conformance.errors import InputError
 from spmd_conformance.plugin.ids import key_of
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, Recorder
-from spmd_conformance.reports import journal, runs
+from spmd_conformance.reports import journal, privacy, runs
 from spmd_conformance.reports.journal import Finding, Start
 from spmd_conformance.reports.schema import KnownDeviation, Report, TestKey
 
@@ -55,6 +56,7 @@ class Writer:
     def __init__(self, path: Path, recorder: Any) -> None:
         self._path = path
         self._recorder: Recorder = recorder
+        self._recorder.anonymous = True
         self._earlier = journal.recover(path)
         self._described: dict[str, KnownDeviation] = {}
         self.done = {f.result.key for f in self._earlier.findings} if self._earlier else set()
@@ -62,7 +64,12 @@ class Writer:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
         """By now the backend has described itself, and no test has run."""
-        start = Start(_options(self._recorder.settings), self._report())
+        settings, report = self._recorder.settings, self._report()
+        try:
+            code = backend_code.digests(settings.choice, report.environment.packages)
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        start = Start(_options(settings, privacy.secret_names(report.environment)), report, code)
         if self._earlier and (changes := _changes(self._earlier.starts[0], start)):
             raise pytest.UsageError(
                 f"cannot resume: the earlier run and this one differ in {'; '.join(changes)}"
@@ -74,13 +81,17 @@ class Writer:
         if not hasattr(report, "spmd_progress"):
             return
         progress = msgspec.json.decode(report.spmd_progress, type=Progress)
-        result = progress.result
+        result = self._recorder.public_result(progress.result)
         if progress.stopped and result.status == "error":
             return  # The backend was not there, as when its chips are in use: the test is to do.
         if not self._described.keys() >= set(result.deviations):
             self._described = {known.id: known for known in self._report().deviations}
         deviations = [self._described[name] for name in result.deviations]
-        runtimes = [r for r in progress.runtimes if len(r.names) == result.devices]
+        runtimes = [
+            self._recorder.public_runtime(r)
+            for r in progress.runtimes
+            if len(r.names) == result.devices
+        ]
         try:
             journal.append(self._path, Finding(result, runtimes, deviations))
         except OSError as error:
@@ -93,13 +104,14 @@ class Writer:
         return report
 
 
-def _options(settings: Settings) -> dict[str, list[str]]:
+def _options(settings: Settings, secret: set[str]) -> dict[str, list[str]]:
     choice = settings.choice
+    options = privacy.public_options(choice.options, secret)
     values: dict[str, list[Any]] = {
         "backend": [choice.name],
         "devices": [",".join(map(str, settings.device_counts))] if settings.device_counts else [],
         "device-type": [choice.device_type],
-        "option": sorted(f"{name}={value}" for name, value in dict(choice.options).items()),
+        "option": sorted(f"{name}={value}" for name, value in options.items()),
         "depth": [settings.depth],
         "seed": [settings.seed],
         "timeout": [settings.timeout],
@@ -116,4 +128,8 @@ def _changes(earlier: Start, now: Start) -> list[str]:
     limits = [" ".join(start.options["--spmd-timeout"]) for start in (earlier, now)]
     if limits[0] != limits[1]:
         changes.append(f"timeout ({limits[0]} and {limits[1]})")
+    if edited := [
+        name for name, digest in earlier.code.items() if now.code.get(name, digest) != digest
+    ]:
+        changes.append(f"the code of {', '.join(edited)}")
     return changes

@@ -4,11 +4,13 @@ import contextlib
 import hashlib
 from collections.abc import Sequence
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from spmd_conformance.deviations.model import Deviation
 from spmd_conformance.deviations.selection import select
@@ -17,7 +19,7 @@ from spmd_conformance.files import superseded, write_atomically
 from spmd_conformance.plugin.ids import key_of
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.summary import header_lines, summary_lines
-from spmd_conformance.reports import runs, schema
+from spmd_conformance.reports import privacy, runs, schema
 from spmd_conformance.reports.schema import Environment, Report, Result, Runtime, TestKey
 from spmd_conformance.spec import manifest
 from spmd_conformance.spec.requirements import REQUIREMENTS
@@ -52,6 +54,8 @@ class Recorder:
         self._runtimes: set[Runtime] = set()
         self._stopped: str | None = None
         self._suite = runs.this_suite()
+        self.anonymous = False
+        """Whether the user's home folder and name are hidden, as in what gets published."""
 
     def introduce(self, environment: Environment, counts: Sequence[int] | None = None) -> None:
         """Called as soon as the backend has described itself."""
@@ -89,7 +93,27 @@ class Recorder:
             # Unless it is the result itself: the xdist worker died, or another plugin failed it.
             requirement = REQUIREMENTS[manifest.entries()[key.test].requirement]
             about = (requirement.id, requirement.level, requirement.area)
-            self._keep(Result(key.test, key.devices, *about, "error", 0, report.longreprtext))
+            message = self._public(report.longreprtext)
+            self._keep(Result(key.test, key.devices, *about, "error", 0, message))
+
+    def _public(self, text: str, script: bool = False) -> str:
+        if self._environment:
+            text = privacy.secret_hider(self.settings.choice.options, self._environment)(text)
+        return privacy.hide_user(text, script) if self.anonymous else text
+
+    def public_result(self, result: Result) -> Result:
+        return privacy.redacted(result, self._public, partial(self._public, script=True))
+
+    def public_runtime(self, runtime: Runtime) -> Runtime:
+        names = tuple(map(self._public, runtime.names))
+        return replace(runtime, names=names, flags=self._public(runtime.flags))
+
+    def _public_environment(self, environment: Environment) -> Environment:
+        options, variables = (
+            {name: self._public(value) for name, value in table.items()}
+            for table in (environment.options, environment.variables)
+        )
+        return replace(environment, options=options, variables=variables)
 
     def _keep(self, result: Result) -> None:
         """A test can have several results, as with `--dist each`. A pass hides no other."""
@@ -99,15 +123,16 @@ class Recorder:
         )
 
     def _record(self, progress: Progress) -> None:
-        result, theirs = progress.result, progress.environment
+        theirs = progress.environment
         if self._environment is None:
             self.introduce(theirs)
         elif _software(theirs) != _software(self._environment):
             self._stopped = (
                 f"the workers differ: {_software(self._environment)}, {_software(theirs)}"
             )
+        result = self.public_result(progress.result)
         self._keep(result)
-        self._runtimes.update(progress.runtimes)
+        self._runtimes.update(map(self.public_runtime, progress.runtimes))
         self._stopped = self._stopped or progress.stopped
         path = repro_path(self.settings.repro_folder, result)
         if path and result.status in schema.FAILING and result.failure and result.failure.repro:
@@ -127,7 +152,7 @@ class Recorder:
             version=schema.REPORT_VERSION,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             suite=self._suite,
-            environment=self._environment,
+            environment=self._public_environment(self._environment),
             runtimes=sorted(self._runtimes),
             depth=self.settings.depth,
             seed=self.settings.seed,
@@ -140,7 +165,7 @@ class Recorder:
             ],
             results=results,
             not_run=sorted(self._selected - set(self._results)),
-            stopped=self._stopped,
+            stopped=self._stopped and self._public(self._stopped),
         )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -164,7 +189,7 @@ class Recorder:
                 self._stopped = self._stopped or "another plugin or a marker hid a failed test"
             elif runs.unchecked_counts(report):  # No stop: as a part of a run, it is whole.
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            report.stopped = self._stopped
+            report.stopped = self._stopped and self._public(self._stopped)
         if report and self.settings.report:
             try:
                 write_atomically(self.settings.report, msgspec.json.encode(report) + b"\n")
@@ -185,7 +210,7 @@ class Recorder:
         for note in dict.fromkeys(self._notes):
             terminalreporter.write_line(f"Note: {note}.", yellow=True)
         if self._stopped:
-            terminalreporter.write_line(f"Stopped: {self._stopped}", red=True)
+            terminalreporter.write_line(f"Stopped: {self._public(self._stopped)}", red=True)
 
 
 def _software(environment: Environment) -> tuple[object, ...]:

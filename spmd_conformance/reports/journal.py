@@ -16,8 +16,10 @@ class Start(msgspec.Struct, tag=True):
     """Written each time that the run starts or resumes. `report` has no results."""
 
     options: dict[str, list[str]]
-    """The options that repeat the run, spelled in one way."""
+    """The options that repeat the run, spelled in one way. Secret values are hidden."""
     report: Report
+    code: dict[str, str] = {}
+    """A digest of each package that the backend loads."""
 
 
 class Finding(msgspec.Struct, tag=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from spmd_conformance.errors import InputError
 from spmd_conformance.reports.schema import Environment, Report, Result, Status, Suite, TestKey
 from spmd_conformance.reports.text import device_list
 from spmd_conformance.spec import manifest, releases
@@ -33,7 +34,7 @@ def release_of(report: Report) -> Release | None:
 def known_release(report: Report) -> Release:
     release = release_of(report)
     if release is None:
-        raise LookupError(f"no list of tests is known for {report.suite}")
+        raise InputError(f"this release does not know the tests of suite {report.suite.digest}")
     return release
 
 
