@@ -78,6 +78,8 @@ class Backend:
     """The name that deviation files use for this backend, if not the one it was selected by."""
     option_defaults: ClassVar[Mapping[str, str]] = {}
     """The options that `--spmd-option NAME=VALUE` may set."""
+    secret_options: ClassVar[tuple[str, ...]] = ()
+    """Those of them whose values reach no report, certificate, page or script."""
     modes_share_workers: ClassVar[bool] = False
     """Whether one worker serves both modes."""
     patches: tuple[str, ...] = ()

@@ -29,7 +29,7 @@ _INSTRUCTIONS = """\
 _KINDS_WITH_A_CAUSE = ("raises", "crash", "timeout", "result")
 _MATCHED_CHARACTERS = 120
 _NUMBER = re.compile(r"\d+")
-_PATH_OR_ADDRESS = re.compile(r"(?<=[ '\"(])/|\b0x")
+_PATH_OR_ADDRESS = re.compile(r"(?<=[ '\"(])[/~]|\b0x|\*\*\*|<user>")
 _MISMATCH_LINE = re.compile(rf"^({'|'.join(KINDS)}): (.+)$", re.MULTILINE)
 _DEPENDS_ON_WORKER = re.compile(r"^It .* in a new worker", re.MULTILINE)
 

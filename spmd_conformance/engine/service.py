@@ -22,6 +22,7 @@ from spmd_conformance.engine.jobs import (
     outcome_of,
 )
 from spmd_conformance.errors import InputError
+from spmd_conformance.reports.privacy import public_options
 from spmd_conformance.reports.schema import Environment
 from spmd_conformance.spec.depth import MAX_DEVICES
 from spmd_conformance.spec.profiles import PROFILES
@@ -100,6 +101,8 @@ def _instantiate(choice: BackendChoice) -> Backend:
         if name not in kind.option_defaults:
             known = ", ".join(kind.option_defaults) or "none"
             raise InputError(f"it has no option {name!r} (its options: {known})")
+    if not set(kind.secret_options) <= set(kind.option_defaults):  # A slip would publish one.
+        raise InputError(f"{choice.target}.secret_options must be a tuple of its options' names")
     backend = kind(choice.device_type, dict(choice.options))
     if backend.precision not in TOLERANCES:
         raise InputError(f"{choice.target}.precision must be one of {', '.join(TOLERANCES)}")
@@ -122,6 +125,6 @@ def _environment(choice: BackendChoice, backend: Backend) -> Environment:
         platform=f"{platform.system()} {platform.machine()}",
         packages=packages,
         patches=list(backend.patches),
-        options=dict(choice.options),
+        options=public_options(choice.options, backend.secret_options),
         variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
     )

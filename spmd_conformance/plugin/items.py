@@ -15,6 +15,7 @@ from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin.ids import item_name
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, repro_path
+from spmd_conformance.reports.privacy import redacted, secret_hider
 from spmd_conformance.reports.schema import FAILING, Result
 
 DEEP_DATABASE = Path(".hypothesis", "spmd")
@@ -96,7 +97,8 @@ class CheckItem(pytest.Item):
 
     def runtest(self) -> None:
         examiner = self.collection.examiner
-        self.result = result = examiner.examine(self.check, self.devices)
+        hide = secret_hider(self.collection.settings.choice.options, examiner.environment)
+        self.result = result = redacted(examiner.examine(self.check, self.devices), hide)
         self.user_properties.append(("cases", result.cases))
         if examiner.stopped:
             self.session.shouldfail = "the backend cannot go on"
