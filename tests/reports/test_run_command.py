@@ -12,7 +12,7 @@ from synthetic import command
 
 from spmd_conformance.commands.run_plugin import locate
 from spmd_conformance.locations import SUITES
-from spmd_conformance.spec.manifest import digest
+from spmd_conformance.spec.manifest import code_digest
 
 CLONE = "test_copy.py::test_clone_keeps_sharding"
 REFERENCE = ("--spmd-backend", "reference", *SMALL)
@@ -118,7 +118,7 @@ def test_an_installed_package_runs_from_any_folder(tmp_path, project, package, o
     assert f"rootdir: {site.resolve()}/spmd_conformance/suites" in out
     report = read_report(project / "r.json")
     assert {result.requirement for result in report.results} == {"COPY-1", "LOCAL-1"}
-    assert report.suite.digest == digest()
+    assert report.suite.code == code_digest()
     call(script, "report", "r.json", "--out", "page.html", cwd=project)
     assert "COPY-1" in (project / "page.html").read_text()
     assert files_in(site) == before
