@@ -8,7 +8,8 @@ from typing import NamedTuple
 from spmd_conformance.reports.schema import Failure, Tile
 from spmd_conformance.spec.depth import MAX_DEVICES
 
-_GOLDEN_ANGLE = 137
+# Yellow to violet, since a reddish tile would look like the wrong one.
+_FIRST_HUE, _HUES, _HUE_STEP = 50, 230, 88
 
 
 class Box(NamedTuple):
@@ -41,7 +42,7 @@ def bands(tiles: Sequence[Tile], others: Sequence[Tile]) -> list[Band]:
             span=f"[{', '.join(f'{start}:{stop}' for start, stop in tile.indices)}]",
             devices=tile.devices,
             width=_size(tile.indices[down:]),
-            hue=(210 + min(tile.devices, default=0) * _GOLDEN_ANGLE) % 360,
+            hue=_FIRST_HUE + (160 + min(tile.devices, default=0) * _HUE_STEP) % _HUES,
             empty=not _size(tile.indices),
             differs=(tuple(tile.indices), tuple(tile.devices)) not in same,
         )
