@@ -60,13 +60,32 @@ class Tab:
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def open(self, path):
-        self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self._receive()
+        self.visit(path.as_uri())
+
+    def visit(self, address):
+        """Loads it anew, even if only the fragment differs from the present address."""
+        for url in ("about:blank", address):
+            self.events.clear()
+            self.call("Page.navigate", url=url)
+            while not self.seen("Page.loadEventFired"):
+                self._receive()
+
+    def resize(self, width, height=900):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **metrics)
+
+    def box(self, selector):
+        return self.evaluate(
+            f"document.querySelector({json.dumps(selector)}).getBoundingClientRect().toJSON()"
+        )
+
+    def press(self, key):
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key)
 
     def evaluate(self, expression):
-        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        reply = self.call(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
@@ -85,6 +104,7 @@ class Tab:
         )
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+        self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
 
     def type(self, selector, text):
         self.click(selector)

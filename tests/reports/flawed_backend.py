@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+from spmd_conformance.backends.protocol import Unsupported
 from spmd_conformance.backends.reference import ReferenceBackend
 
 
@@ -32,3 +33,22 @@ class Flawed(ReferenceBackend):
             switch("stalled").touch()
             time.sleep(0.05)
         return super().scan(body, init, xs)
+
+
+class OneDevice(ReferenceBackend):
+    precision = "bfloat16"
+
+    def start(self, setup):
+        if setup.devices > 1:
+            raise Unsupported("one device only")
+        return super().start(setup)
+
+
+class Swapped(ReferenceBackend):
+    """Each device holds its neighbour's values."""
+
+    def read(self, tensor):
+        reading = super().read(tensor)
+        pairs = zip(reading.shards, reading.shards[::-1], strict=True)
+        shards = (a._replace(data=b.data) if a.data.shape == b.data.shape else a for a, b in pairs)
+        return reading._replace(shards=tuple(shards))

@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import lzma
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -73,16 +75,24 @@ def first(report, requirement="COPY-1"):
     return max((r for r in report.results if r.requirement == requirement), key=lambda r: r.devices)
 
 
-def spoiled(report, status="fail", requirement="COPY-1", text="device 0 holds it all", bug="bug"):
+def spoiled(
+    report,
+    status="fail",
+    requirement="COPY-1",
+    text="device 0 holds it all",
+    bug="bug",
+    kind="layout",
+    victim=None,
+):
     """The report with one result of `requirement` that is no pass."""
-    victim = first(report, requirement)
+    victim = victim or first(report, requirement)
     picture = Picture([4, 4], ROWS_SPLIT, REPLICATED)
-    failure = Failure("{}", "layout", "x", text, picture, f"print({text!r})")
+    failure = Failure("{}", kind, "x", text, picture, f"print({text!r})")
     known = [schema.KnownDeviation(bug, text, "https://example.org/bug")] * (status == "known")
     changed = replace(
         victim,
         status=status,
-        message=f"layout: x: {text}",
+        message=f"{kind}: x: {text}",
         failure=None if status in ("unsupported", "error") else failure,
         deviations=[*victim.deviations, *(deviation.id for deviation in known)],
     )
@@ -94,10 +104,18 @@ def certificate_of(report):
     return Certificate(
         format=schema.CERTIFICATE_FORMAT,
         version=schema.CERTIFICATE_VERSION,
-        verdict=verdict_of(report),
+        verdict=verdict_of(report if runs.release_of(report) else passing()),
         resumed=0,
         report=report,
     )
+
+
+def released(folder, backend):
+    """A real certificate of 0.1.0, unpacked."""
+    packed = Path(__file__).parents[1] / "fixtures" / f"certificate-0.1.0-{backend}.json.xz"
+    path = folder / packed.stem
+    path.write_bytes(lzma.decompress(packed.read_bytes()))
+    return path
 
 
 def saved(folder, *stored):

@@ -41,6 +41,15 @@ def test_the_requirement_is_not_taken_from_the_file(tmp_path):
     assert scoreboard(tmp_path, report)["copy"] == [ONE_SHORT]
 
 
+def test_a_lowered_precision_heads_its_scores(tmp_path):
+    table = scoreboard(tmp_path, passing(precision="bfloat16"), passing())
+    assert table["MUST requirements met"] == [
+        "acme 1.0, with the tolerances of bfloat16",
+        "acme 1.0",
+    ]
+    assert "to_local" in table
+
+
 def test_backend_text_stays_in_its_cell(tmp_path):
     table = scoreboard(tmp_path, passing(backend="a|b\n<i>[x](y)", patches=["*z*"]))
     assert table["MUST requirements met"] == ["a&#124;b&#92;n&#60;i&#62;&#91;x&#93;(y) 1.0"]

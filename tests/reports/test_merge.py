@@ -64,6 +64,14 @@ def test_a_conflict_never_resolves_to_pass(tmp_path, status, order):
     assert by_key(whole.results)[first(passing()).key].status == status
 
 
+def test_version_1_called_an_unsupported_part_stopped(tmp_path):
+    part = replace(
+        passing([4]), version=1, stopped="the backend supports none of the selected tests"
+    )
+    outcome, whole = merge(tmp_path, passing([2]), part)
+    assert (outcome.code, whole.stopped) == (0, None)
+
+
 def test_machines_may_differ_and_are_all_named(tmp_path):
     _, whole = merge(tmp_path, passing([2]), passing([4], python="3.12.1"))
     assert whole.environment.python == "3.11.0, 3.12.1"
@@ -71,6 +79,7 @@ def test_machines_may_differ_and_are_all_named(tmp_path):
 
 STRANGERS = {
     "suite": replace(passing([4]), suite=Suite("0.1.0", "sha256:0")),
+    "suite's code": replace(passing([4]), suite=replace(passing().suite, code="sha256:0")),
     "backend": passing([4], backend="other"),
     "version": passing([4], version="2.0"),
     "packages": passing([4], packages={"acme": "1.0", "torch": "9"}),

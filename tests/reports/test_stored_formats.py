@@ -1,7 +1,10 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT, TESTS, python
+from support import ROOT, TESTS, environment, python
 from synthetic import certificate_of, command, passing, saved, spoiled
 
 from spmd_conformance.deviations import model
@@ -31,7 +34,7 @@ BAD_FILES = {
     "deviations": (lambda text: 'format = "x"\n', "not a report or certificate"),
     "deeply nested": (lambda text: '{"a":' + "[" * 200_000, "not a report or certificate"),
     "another format": (damaged(format="sarif"), "its format is 'sarif'"),
-    "newer": (damaged(version=2, report=7), "format version 2 is newer than this release reads"),
+    "newer": (damaged(version=3, report=7), "format version 3 is newer than this release reads"),
     "no such version": (damaged(version=0), "there is no format version 0"),
     "wrong field": (lambda text: text.replace('"pass"', '"fine"'), "$.report.results[0].status"),
 }
@@ -65,14 +68,14 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert storage.read_certificate(path) == certificate
 
 
-@pytest.mark.parametrize("name", ["report-1.json", "certificate-1.json"])
+@pytest.mark.parametrize("name", ["report-1.json", "certificate-1.json", "report-2.json"])
 def test_stored_samples_still_open(tmp_path, name):
     sample = FIXTURES / name
     stored = json.loads(sample.read_text())
     assert len(storage.read_report(sample).results) == len(stored.get("report", stored)["results"])
     assert command("diff", sample, sample).code == 0
     assert command("report", sample, "--out", tmp_path / "page.html").code == 0
-    assert "Expected layout" in (tmp_path / "page.html").read_text()
+    assert 'class="tile' in (tmp_path / "page.html").read_text()
 
 
 def test_the_stored_certificate_is_of_another_suite():
@@ -91,6 +94,27 @@ def test_the_published_schema_is_current(kind):
     page = ROOT / "docs" / f"{kind}.schema.json"
     cure = f"spmd-conformance schema {kind} > docs/{page.name}"
     assert json.loads(command("schema", kind).out) == json.loads(page.read_text()), cure
+
+
+@pytest.mark.parametrize("reader", ["verify", "report", "diff"])
+@pytest.mark.parametrize(
+    ("device", "encoding", "cause"),
+    [("/dev/null", "ascii", "is ascii"), ("/dev/full", "utf-8", "No space left")],
+)
+def test_output_that_cannot_be_written_is_an_error(tmp_path, reader, device, encoding, cause):
+    if not Path(device).exists():
+        pytest.skip(f"there is no {device}")
+    [path] = saved(tmp_path, certificate_of(passing(backend="café")))
+    with Path(device).open("w") as out:
+        done = subprocess.run(
+            [sys.executable, "-m", "spmd_conformance", *READERS[reader](path)],
+            env=environment(PYTHONIOENCODING=encoding),
+            stdout=out,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr
 
 
 def test_reading_commands_import_nothing_slow(tmp_path):

@@ -2,10 +2,9 @@ import pytest
 from msgspec.structs import replace
 from synthetic import first, passing, spoiled, with_results
 
-from spmd_conformance.reports import verdict
 from spmd_conformance.reports.schema import STATUSES
 from spmd_conformance.reports.verdict import verdict_of
-from spmd_conformance.spec import manifest
+from spmd_conformance.spec import releases
 from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 
 A_SHOULD = next(r.requirement for r in passing().results if r.level == "SHOULD")
@@ -62,9 +61,9 @@ def test_a_failure_on_few_devices_is_still_a_failure():
 
 def test_a_must_that_needs_more_devices_is_not_met(monkeypatch):
     test = first(passing()).test
-    entries = manifest.entries() | {test: replace(manifest.entries()[test], min_devices=16)}
-    monkeypatch.setattr(verdict.manifest, "entries", lambda: entries)
-    found = verdict_of(passing())
+    report, tests = passing(), releases.current().tests
+    monkeypatch.setitem(tests, test, replace(tests[test], min_devices=16))
+    found = verdict_of(report)
     assert (found.overall, found.areas["copy"]) == ("inconclusive", "inconclusive")
 
 
