@@ -56,10 +56,11 @@ def _however_wrapped(text: str) -> str:
 
 def hide_user(text: str, script: bool = False) -> str:
     """In a script's code, only paths and addresses change, so that it still runs."""
-    home = Path.home()
-    for folder in sorted({home, home.resolve()} - {Path(home.anchor)}, reverse=True):
-        text = re.sub(rf"(?<![\w~]){_however_wrapped(str(folder))}(?![\w-])", "~", text)
-    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+    with contextlib.suppress(RuntimeError):  # A container's user may have no home, and no name.
+        home = Path.home()
+        for folder in sorted({home, home.resolve()} - {Path(home.anchor)}, reverse=True):
+            text = re.sub(rf"(?<![\w~]){_however_wrapped(str(folder))}(?![\w-])", "~", text)
+    with contextlib.suppress(KeyError, OSError):
         name = getpass.getuser()
         word = re.compile(rf"(?<![^\W_])(?<!<){re.escape(name)}(?![^\W_])")
         places = r"""(?<![^\s'"])[^\s'"]*(?:/|\w@)[^\s'"]*"""

@@ -256,7 +256,10 @@ def test_the_certificate_leads_with_its_verdict_and_limits(show):
     assert tab.visible("#grid thead th") == ["Requirement", "2 devices", "4 devices"]
     assert [text.split()[0] for text in tab.visible("[data-id=COPY-1] .cell")] == ["pass", "wrong"]
     assert tab.visible("#COPY-1 .tile b") == ["0, 1", "2, 3", "0, 1, 2, 3"]
-    assert tab.evaluate("document.querySelector('#COPY-1 a').href") == "https://example.org/bug"
+    link = tab.evaluate("document.querySelector('#COPY-1 .deviation a').href")
+    assert link == "https://example.org/bug"
+    tab.click("#COPY-1 .permalink")
+    assert opened(tab) == ["layout: x: device 0 holds it all"]
 
 
 def test_hardware_and_too_few_devices_are_told_apart():
