@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     if absent:
         say(f"No part ran on {device_list(absent)}. --spmd-devices names the intended counts.")
     if unchecked := runs.unchecked_counts(whole):
-        say(f"Nothing was checked on {device_list(unchecked)}: every test was unsupported.")
+        say(f"No sharding was checked on {device_list(unchecked)}: it is unsupported there.")
     if whole.stopped:
         say(f"INCOMPLETE: a part stopped early: {printable(whole.stopped)}")
     if whole.not_run or whole.stopped:

@@ -49,8 +49,8 @@ def summary_lines(report: Report) -> Iterator[str]:
         yield from _item(f"{count} test{'s' * (count > 1)}: {reason}")
     if unchecked := runs.unchecked_counts(report):
         yield (
-            f"FAILED: nothing was checked on {device_list(unchecked)}, where the backend supports "
-            "none of the selected tests."
+            f"FAILED: no sharding was checked on {device_list(unchecked)}, where the backend "
+            "supports none of the selected tests, or none of layout."
         )
     if report.not_run:
         yield f"{len(report.not_run)} selected tests did not run."

@@ -80,9 +80,15 @@ def missing(report: Report) -> list[TestKey]:
 
 
 def unchecked_counts(report: Report) -> list[int]:
-    """The device counts on which every test was unsupported."""
+    """The device counts on which every test was unsupported, or every case of the layout tests.
+
+    Collectives can pass on a backend that never splits a tensor.
+    """
     checked = {result.devices for result in report.results if result.status != "unsupported"}
-    return sorted({result.devices for result in report.results} - checked)
+    layout = [result for result in report.results if result.area == "layout"]
+    placed = {r.devices for r in layout if r.cases or r.status != "unsupported"}
+    unplaced = {result.devices for result in layout} - placed
+    return sorted({result.devices for result in report.results} - checked | unplaced)
 
 
 def requirement_of(report: Report, test: str, result: Result | None) -> ListedRequirement:

@@ -44,6 +44,11 @@ class OneDevice(ReferenceBackend):
         return super().start(setup)
 
 
+class NeverSplits(ReferenceBackend):
+    def shard(self, tensor, mesh, spec):
+        raise Unsupported("no sharding")
+
+
 class Swapped(ReferenceBackend):
     """Each device holds its neighbour's values."""
 
