@@ -15,6 +15,7 @@ from spmd_conformance.plugin.ids import item_name
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, repro_path
 from spmd_conformance.programs.check import Check, checks_of
+from spmd_conformance.reports.privacy import redacted, secret_hider
 from spmd_conformance.reports.schema import FAILING, Result
 
 DEEP_DATABASE = Path(".hypothesis", "spmd")
@@ -101,7 +102,8 @@ class CheckItem(pytest.Item):
 
     def runtest(self) -> None:
         checks = self.collection.checks
-        self.result = result = checks.run(self.check, self.devices)
+        hide = secret_hider(self.collection.settings.choice.options, checks.environment)
+        self.result = result = redacted(checks.run(self.check, self.devices), hide)
         self.user_properties.append(("cases", result.cases))
         if checks.stopped:
             self.session.shouldfail = "the backend cannot go on"

@@ -2,13 +2,14 @@
 
 import contextlib
 import io
+import lzma
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spmd_conformance import __version__
 from spmd_conformance.cli import main
-from spmd_conformance.reports import schema, storage
+from spmd_conformance.reports import runs, schema, storage
 from spmd_conformance.reports.schema import Certificate, Failure, Picture, Report, Result, Tile
 from spmd_conformance.reports.verdict import verdict_of
 from spmd_conformance.spec import manifest
@@ -48,7 +49,7 @@ def passing(counts=(2, 4), profile="gspmd", depth="standard", device_type="CPU",
         format=schema.REPORT_FORMAT,
         version=schema.REPORT_VERSION,
         created="2026-01-01T00:00:00+00:00",
-        suite=schema.Suite(__version__, manifest.digest()),
+        suite=runs.this_suite(),
         environment=replace(stock, **environment),
         runtimes=[
             schema.Runtime(device_type, tuple(map(str, range(n))), device_type == "CPU")
@@ -74,16 +75,24 @@ def first(report, requirement="COPY-1"):
     return max((r for r in report.results if r.requirement == requirement), key=lambda r: r.devices)
 
 
-def spoiled(report, status="fail", requirement="COPY-1", text="device 0 holds it all", bug="bug"):
+def spoiled(
+    report,
+    status="fail",
+    requirement="COPY-1",
+    text="device 0 holds it all",
+    bug="bug",
+    kind="layout",
+    victim=None,
+):
     """The report with one result of `requirement` that is no pass."""
-    victim = first(report, requirement)
+    victim = victim or first(report, requirement)
     picture = Picture([4, 4], ROWS_SPLIT, REPLICATED)
-    failure = Failure("{}", "layout", "x", text, picture, f"print({text!r})")
+    failure = Failure("{}", kind, "x", text, picture, f"print({text!r})")
     known = [schema.KnownDeviation(bug, text, "https://example.org/bug")] * (status == "known")
     changed = replace(
         victim,
         status=status,
-        message=f"layout: x: {text}",
+        message=f"{kind}: x: {text}",
         failure=None if status in ("unsupported", "error") else failure,
         deviations=[*victim.deviations, *(deviation.id for deviation in known)],
     )
@@ -95,10 +104,18 @@ def certificate_of(report):
     return Certificate(
         format=schema.CERTIFICATE_FORMAT,
         version=schema.CERTIFICATE_VERSION,
-        verdict=verdict_of(report),
+        verdict=verdict_of(report if runs.release_of(report) else passing()),
         resumed=0,
         report=report,
     )
+
+
+def released(folder, backend):
+    """A real certificate of 0.1.0, unpacked."""
+    packed = Path(__file__).parents[1] / "fixtures" / f"certificate-0.1.0-{backend}.json.xz"
+    path = folder / packed.stem
+    path.write_bytes(lzma.decompress(packed.read_bytes()))
+    return path
 
 
 def saved(folder, *stored):
