@@ -10,6 +10,7 @@ from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, DeviationFile
 from spmd_conformance.deviations.selection import bundled
 from spmd_conformance.locations import PACKAGE
+from spmd_conformance.programs.plan import survey
 from spmd_conformance.spec.manifest import MANIFEST, Entry
 from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 
@@ -26,7 +27,14 @@ _SECTIONS = (
 
 def manifest() -> str:
     entries = [
-        Entry(name, check.requirement.id, check.weight, check.profiles, check.min_devices)
+        Entry(
+            name,
+            check.requirement.id,
+            check.weight,
+            check.profiles,
+            check.min_devices,
+            {profile: survey(check, profile) for profile in check.profiles},
+        )
         for name, check in all_checks().items()
     ]
     return msgspec.json.Encoder().encode_lines(entries).decode()

@@ -1,90 +1,214 @@
-"""The operators that models use: for each, its operands and a call.
+"""The operators that models use.
 
 An operand is written as its dimensions. Equal letters are equal sizes, a capital is at least 3,
-and a digit is that size. After a colon comes the fill, or `index` for integers from 1 to 16.
+and a digit is that size. After a colon comes its usual fill, or `index` for indices.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
+from spmd_conformance.cases.draw import LONG, MEDIUM, SMALL
+
+
+class Operator(NamedTuple):
+    operands: str
+    call: Callable
+    """Gets the operands, and a value for each of the arguments."""
+    arguments: dict = {}  # noqa: RUF012
+    """The values that each takes. A stored case that names none gets the first."""
+    values: tuple = ("spread",)
+    """What else it is fed: "spread" magnitudes, "special" values, "masked" logits, "integers"."""
+    sizes: tuple = LONG
+    cases: int = 12
+    selects: bool = False
+    """Its gradient goes to one of several equal elements, which 16 bits cannot keep apart."""
+
+
+ANY = ("spread", "special", "integers")
+FLOAT = ("spread", "special")
+MOVED = ("special", "integers")
+LOGITS = ("masked", "special")
+DIM = {"dim": (0, 1, -1)}
+ALONG = {**DIM, "keepdim": (False, True)}
+LAST = {"dim": (1, 0, -1)}
+
+
+def unary(function, fill="mixed", values=FLOAT, **arguments):
+    return Operator(f"ab:{fill}", function, arguments, values, cases=8)
+
+
+def product(operands, call, values=("spread", "integers"), **arguments):
+    """The partitioner has the most ways to go wrong where operands split different dimensions."""
+    return Operator(operands, call, arguments, values, cases=40)
+
+
+def cross_entropy(x, i, **arguments):
+    return F.cross_entropy(x, i % x.shape[1], **arguments)
+
+
+def layer_norm(x, w, b, affine, eps):
+    return F.layer_norm(x, x.shape[-1:], *([w, b] if affine else []), eps=eps)
+
+
+def batch_norm(x, w, b, training, eps):
+    statistics = [None, None] if training else [b.detach(), w.detach().abs()]
+    return F.batch_norm(x, *statistics, w, b, training, eps=eps)
+
+
 OPERATORS = {
-    "add": ("ab ab", lambda x, y: x + y),
-    "add-broadcast": ("ab b", lambda x, y: x + y),
-    "sub": ("ab a1", lambda x, y: x - y),
-    "mul": ("abc bc", lambda x, y: x * y),
-    "div": ("ab ab:above", lambda x, y: x / y),
-    "pow": ("ab:above", lambda x: x**1.5),
-    "exp": ("ab", lambda x: x.exp()),
-    "log": ("ab:above", lambda x: x.log()),
-    "rsqrt": ("ab:above", lambda x: x.rsqrt()),
-    "tanh": ("ab", lambda x: x.tanh()),
-    "sigmoid": ("ab", lambda x: x.sigmoid()),
-    "relu": ("ab", lambda x: x.relu()),
-    "gelu": ("ab", lambda x: F.gelu(x)),
-    "silu": ("ab", lambda x: F.silu(x)),
-    "clamp": ("ab", lambda x: x.clamp(-0.4567, 0.3456)),
-    "where": ("ab ab", lambda x, y: torch.where(x > 0, x, y)),
-    "masked_fill": ("ab ab:index", lambda x, i: x.masked_fill(i > 8, -5)),
-    "sum": ("ab:above", lambda x: x.exp().sum()),
-    "sum-dim": ("abc", lambda x: (x + 1).sum(1)),
-    "mean": ("ab:above", lambda x: x.mean()),
-    "mean-dim": ("ab:above", lambda x: x.mean(0, keepdim=True)),
-    "prod": ("ab:above", lambda x: x.prod(0)),
-    "amax": ("ab:below", lambda x: x.amax(0)),
-    "amin": ("ab:above", lambda x: x.amin(1)),
-    "max": ("ab:below", lambda x: x.max()),
-    "max-dim": ("ab:below", lambda x: x.max(1).values),
-    "argmax": ("ab:below", lambda x: x.argmax(0)),
-    "all": ("ab:above", lambda x: (x > 0).all(0)),
-    "var": ("Ab:above", lambda x: x.var(0)),
-    "norm": ("ab", lambda x: torch.linalg.vector_norm(x, dim=1)),
-    "logsumexp": ("ab:below", lambda x: x.logsumexp(0)),
-    "cumsum": ("ab", lambda x: x.cumsum(0)),
-    "sort": ("ab:above", lambda x: x.sort(0).values),
-    "topk": ("aB:below", lambda x: x.topk(2).values),
-    "matmul": ("ab bc", lambda x, y: x.exp() @ y.exp()),
-    "matvec": ("ab b", lambda x, y: x @ y),
-    "bmm": ("abc acd", lambda x, y: torch.bmm(x, y)),
-    "linear": ("ab cb c", lambda x, w, b: F.linear(x, w, b)),
-    "einsum": ("abc cd", lambda x, y: torch.einsum("abc,cd->adb", x, y)),
-    "attention": ("2ab 2cb 2cb", lambda q, k, v: (q @ k.transpose(1, 2)).softmax(-1) @ v),
-    "reshape": ("ab", lambda x: x.reshape(x.shape[1], x.shape[0])),
-    "flatten": ("abc", lambda x: x.flatten(0, 1)),
-    "unflatten": ("a6", lambda x: x.unflatten(1, (2, 3))),
-    "transpose": ("ab", lambda x: x.t()),
-    "permute": ("abc", lambda x: x.permute(2, 0, 1)),
-    "squeeze": ("a1b", lambda x: x.squeeze(1)),
-    "expand": ("a1", lambda x: x.expand(-1, 5)),
-    "repeat": ("ab", lambda x: x.repeat(2, 1)),
-    "slice": ("AB", lambda x: x[1:, :-1]),
-    "slice-step": ("Ab", lambda x: x[::2]),
-    "select": ("ab", lambda x: x[-1]),
-    "split": ("Ab", lambda x: x.split(2)[-1]),
-    "cat": ("ab cb", lambda x, y: torch.cat([x, y])),
-    "stack": ("ab ab", lambda x, y: torch.stack([x, y], 1)),
-    "flip": ("ab", lambda x: x.flip(0)),
-    "roll": ("Ab", lambda x: x.roll(2, 0)),
-    "pad": ("ab", lambda x: F.pad(x, (1, 2, 0, 1), value=7)),
-    "tril": ("ab", lambda x: x.tril()),
-    "index": ("ab c:index", lambda x, i: x[i % x.shape[0]]),
-    "index_select": ("ab c:index", lambda x, i: x.index_select(1, i % x.shape[1])),
-    "gather": ("ab cb:index", lambda x, i: x.gather(0, i % x.shape[0])),
-    "scatter_add": ("ab cb:index cb", lambda x, i, y: x.scatter_add(0, i % x.shape[0], y)),
-    "embedding": ("ab cd:index", lambda table, i: F.embedding(i % table.shape[0], table)),
-    "softmax": ("ab:below", lambda x: x.softmax(0)),
-    "log_softmax": ("ab:below", lambda x: x.log_softmax(1)),
-    "cross_entropy": ("aB a:index", lambda x, i: F.cross_entropy(x, i % x.shape[1])),
-    "mse_loss": ("ab ab", lambda x, y: F.mse_loss(x, y)),
-    "layer_norm": ("aB B B", lambda x, w, b: F.layer_norm(x, w.shape, w, b, eps=0.1)),
-    "rms_norm": ("aB:above B", lambda x, w: x * (x * x).mean(1, keepdim=True).rsqrt() * w),
-    "batch_norm": ("Ab b b", lambda x, w, b: F.batch_norm(x, None, None, w, b, True, eps=0.1)),
-    "conv1d": ("abC db2", lambda x, w: F.conv1d(x, w, padding=1)),
-    "conv2d": ("2aBC 3a22", lambda x, w: F.conv2d(x, w)),
-    "max_pool2d": ("2aBC:below", lambda x: F.max_pool2d(x, 2)),
-    "avg_pool2d": ("2aBC", lambda x: F.avg_pool2d(x, 2)),
+    "add": Operator("ab ab", torch.add, {"alpha": (1, 3)}, ANY),
+    "add-broadcast": Operator("ab b", lambda x, y: x + y, values=ANY),
+    "sub": Operator("ab a1", torch.sub, {"alpha": (1, -2)}, ANY),
+    "mul": Operator("abc bc", lambda x, y: x * y, values=ANY),
+    "div": Operator("ab ab:above", lambda x, y: x / y, values=FLOAT),
+    "pow": unary(torch.pow, "above", exponent=(1.5, 2, -1, 0.5)),
+    "exp": unary(torch.exp, values=("special",)),
+    "log": unary(torch.log, "above"),
+    "rsqrt": unary(torch.rsqrt, "above"),
+    "tanh": unary(torch.tanh, values=(*FLOAT, "masked")),
+    "sigmoid": unary(torch.sigmoid, values=(*FLOAT, "masked")),
+    "relu": unary(torch.relu, values=ANY),
+    "gelu": unary(F.gelu, values=("spread",), approximate=("none", "tanh")),
+    "silu": unary(F.silu, values=("spread",)),
+    "clamp": unary(torch.clamp, min=(-0.4567, None, 0.125), max=(0.3456, 0.8125)),
+    "where": Operator("ab ab", lambda x, y: torch.where(x > 0, x, y), values=ANY),
+    "masked_fill": Operator(
+        "ab ab:index", lambda x, i, value: x.masked_fill(i > 8, value), {"value": (-5, 0)}, MOVED
+    ),
+    "sum": Operator("ab:above", lambda x: (x + 1).sum(), values=ANY),
+    "sum-dim": Operator("abc", lambda x, **how: (x + 1).sum(**how), {**ALONG, **LAST}, ANY),
+    "mean": Operator("ab:above", torch.mean, values=FLOAT),
+    "mean-dim": Operator("ab:above", torch.mean, {**DIM, "keepdim": (True, False)}, FLOAT),
+    "prod": Operator("ab:above", torch.prod, ALONG, (), SMALL),
+    "amax": Operator("ab:below", torch.amax, ALONG, ANY),
+    "amin": Operator("ab:above", torch.amin, {**ALONG, **LAST}, ANY),
+    "max": Operator("ab:below", torch.max, values=ANY),
+    "max-dim": Operator(
+        "ab:below", lambda x, **how: x.max(**how)[0], {**ALONG, **LAST}, ANY, selects=True
+    ),
+    "argmax": Operator("ab:below", torch.argmax, ALONG, ("spread", "integers")),
+    "all": Operator("ab:above", lambda x, **how: (x > 0).all(**how), ALONG, ANY),
+    "var": Operator("AB:above", torch.var, {**ALONG, "correction": (1, 0, 2)}),
+    "norm": Operator("ab", torch.linalg.vector_norm, {**ALONG, **LAST, "ord": (2, 1, 3)}),
+    "logsumexp": Operator("ab:below", torch.logsumexp, ALONG, LOGITS),
+    "cumsum": Operator("ab", torch.cumsum, DIM, ANY),
+    "sort": Operator(
+        "ab:above",
+        lambda x, **how: x.sort(**how)[0],
+        {**DIM, "descending": (False, True)},
+        ANY,
+        selects=True,
+    ),
+    "topk": Operator(
+        "AB:below",
+        lambda x, **how: x.topk(**how)[0],
+        {"k": (2, 1, 3), **LAST, "largest": (True, False)},
+        ("spread", "integers"),
+        selects=True,
+    ),
+    # Padding that is zero going in is not zero when it is multiplied.
+    "matmul": product("ab bc", lambda x, y: (x + 1) @ (y + 1), ANY),
+    "matvec": Operator("ab b", lambda x, y: x @ y, values=("spread", "integers")),
+    "bmm": product("abc acd", torch.bmm),
+    "linear": product(
+        "ab cb c",
+        lambda x, w, b, bias: F.linear(x, w, b if bias else None),
+        ("spread",),
+        bias=(True, False),
+    ),
+    "einsum": product("abc cd", lambda x, y: torch.einsum("abc,cd->adb", x, y)),
+    "attention": product(
+        "nab ncb ncb", lambda q, k, v: (q @ k.transpose(1, 2)).softmax(-1) @ v, ()
+    )._replace(cases=24, sizes=MEDIUM),
+    "reshape": Operator("ab", lambda x: x.reshape(x.shape[1], x.shape[0]), values=MOVED),
+    "flatten": Operator("abc", torch.flatten, {"start_dim": (0, 1), "end_dim": (1, -1)}, MOVED),
+    "unflatten": Operator(
+        "a6", lambda x, sizes: x.unflatten(1, sizes), {"sizes": ((2, 3), (3, -1))}, MOVED
+    ),
+    "transpose": unary(torch.t, values=MOVED),
+    "permute": Operator("abc", torch.permute, {"dims": ((2, 0, 1), (1, 0, 2), (0, -1, 1))}, MOVED),
+    "squeeze": Operator("a1b", torch.squeeze, {"dim": (1, -2)}, MOVED),
+    "expand": Operator(
+        "a1", lambda x, size: x.expand(size), {"size": ((-1, 5), (2, -1, 4))}, MOVED
+    ),
+    "repeat": Operator(
+        "ab", lambda x, times: x.repeat(times), {"times": ((2, 1), (1, 3), (2, 2, 1))}, MOVED
+    ),
+    "slice": Operator("AB", lambda x, by: x[by:, :-by], {"by": (1, 2)}, MOVED),
+    "slice-step": Operator("Ab", lambda x, step: x[::step], {"step": (2, 3)}, MOVED),
+    "select": Operator("ab", torch.select, {**DIM, "index": (-1, 0)}, MOVED),
+    "split": Operator("AB", lambda x, dim: x.split(2, dim)[-1], DIM, MOVED, MEDIUM),
+    "cat": Operator("ab cb", lambda x, y, dim: torch.cat([x, y], dim), {"dim": (0, -2)}, MOVED),
+    "stack": Operator("ab ab", lambda x, y, dim: torch.stack([x, y], dim), LAST, MOVED),
+    "flip": Operator("ab", torch.flip, {"dims": ((0,), (-1,), (0, 1))}, MOVED),
+    "roll": Operator("Ab", torch.roll, {"shifts": (2, -1, 9), "dims": (0, 1)}, MOVED),
+    "pad": Operator(
+        "Ab", F.pad, {"pad": ((1, 2, 0, 1), (0, 3), (0, 0, -1, 2)), "value": (7, 0)}, MOVED
+    ),
+    "tril": Operator("ab", torch.tril, {"diagonal": (0, 1, -2)}, MOVED),
+    "index": Operator("ab c:index", lambda x, i: x[i % x.shape[0]], values=MOVED),
+    "index_select": Operator(
+        "ab c:index", lambda x, i, dim: x.index_select(dim, i % x.shape[dim]), LAST, MOVED
+    ),
+    "gather": Operator("ab cb:index", lambda x, i: x.gather(0, i % x.shape[0]), values=MOVED),
+    "scatter_add": product("ab cb:index cb", lambda x, i, y: x.scatter_add(0, i % x.shape[0], y)),
+    "embedding": Operator(
+        "ab cd:index",
+        lambda table, i, **how: F.embedding(i % table.shape[0], table, **how),
+        {"padding_idx": (None, 0), "scale_grad_by_freq": (False, False, True)},
+        ("special",),
+        cases=24,
+    ),
+    "softmax": Operator("ab:below", torch.softmax, DIM, LOGITS),
+    "log_softmax": Operator("ab:below", torch.log_softmax, LAST, LOGITS),
+    "cross_entropy": Operator(
+        "aB a:index",
+        cross_entropy,
+        {
+            "reduction": ("mean", "sum", "none"),
+            "ignore_index": (-100, 1),
+            "label_smoothing": (0, 0.25),
+        },
+        (),
+        cases=16,
+    ),
+    "mse_loss": Operator("ab ab", F.mse_loss, {"reduction": ("mean", "sum", "none")}),
+    "layer_norm": Operator("aB B B", layer_norm, {"affine": (True, False), "eps": (0.1, 1e-5)}, ()),
+    "rms_norm": Operator("aB:above B", lambda x, w: x * (x * x).mean(1, keepdim=True).rsqrt() * w),
+    "batch_norm": Operator(
+        "Ab b b", batch_norm, {"training": (True, False), "eps": (0.1, 1e-5)}, ()
+    ),
+    "conv1d": product(
+        "abC db2", F.conv1d, ("spread",), padding=(1, 0), stride=(1, 2), dilation=(1, 1, 2)
+    ),
+    "conv2d": product(
+        "naBC da22", F.conv2d, ("spread",), padding=(0, 0, 1), stride=(1, 1, 2), dilation=(1, 1, 2)
+    )._replace(sizes=MEDIUM),
+    "max_pool2d": Operator(
+        "naBC:below",
+        F.max_pool2d,
+        {"kernel_size": (2, 3), "stride": (2, 1), "padding": (0, 1), "ceil_mode": (False, True)},
+        sizes=MEDIUM,
+        selects=True,
+    ),
+    "avg_pool2d": Operator(
+        "naBC",
+        F.avg_pool2d,
+        {
+            "kernel_size": (2, 3),
+            "stride": (2, 1),
+            "padding": (0, 1),
+            "count_include_pad": (True, False),
+        },
+        sizes=MEDIUM,
+    ),
     # DTensor caches each output's shape, so two calls that differ in one number test its key.
-    "embedding-two-tables": (
+    "embedding-two-tables": Operator(
         "2b 3b cd:index",
         lambda short, long, i: torch.cat([F.embedding(i % 2, short), F.embedding(i % 3, long)]),
+        values=(),
     ),
 }

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from spmd_conformance.cases.draw import MEDIUM
 from spmd_conformance.programs.inputs import unannotated
+from spmd_conformance.spec.features import FEATURES
 
 MAX_LIVE = 7
 
@@ -45,11 +47,11 @@ class Live:
 
 def draw_program(draw, theme: Literal[tuple(THEMES)]):
     mesh = draw.mesh_for_many_operations()
-    first = draw.tensor(mesh=mesh, ranks=[2, 1, 3], dtypes=["float32"], fills=["small"], split=True)
-    if draw.gspmd:
-        first = first._replace(held="wrapper" if draw.one_in(5) else "plain")
+    style = {"dtypes": ["float32"], "fills": ["small"], "sizes": MEDIUM, "split": True}
+    first = draw.tensor(mesh=mesh, ranks=[2, 1, 3], **style)._replace(held=draw.held(5))
     program = Draft(draw, first)
     names = [name for name in THEMES[theme] if draw.gspmd or name not in GSPMD_ONLY]
+    names = [name for name in names if name not in FEATURES or name in draw.allowed]
 
     def one_more_step():
         if not draw.integer(0, 11):

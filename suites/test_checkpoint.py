@@ -2,9 +2,11 @@
 
 from typing import Literal
 
+from spmd_conformance.cases.draw import MEDIUM
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import (
+    raises,
     same_layout,
     same_on_host,
     same_result,
@@ -19,6 +21,7 @@ from .training import Network, network_case, optimizer_for, train
 
 PLACES = ("split", "replicated", "unannotated", "host")
 TARGETS = ("the-same-layout", "another-layout", "any")
+MISFITS = ("folder", "key", "smaller", "larger")
 LOADED = {"a": same_layout(), "b": same_layout(), "step": same_result()}
 
 
@@ -75,7 +78,7 @@ def later_update(draw, where: Literal[PLACES]):
     return {"x": x if where in ("split", "replicated") else unannotated(x), "where": where}
 
 
-@conformance("CKPT-3", later_update, each(where=PLACES), cases=3)
+@conformance("CKPT-3", later_update, each(where=PLACES), cases=5)
 def test_snapshot_ignores_later_updates(x, where):
     def body(spmd, x):
         update(x, "add")
@@ -156,7 +159,7 @@ def test_files_from_another_device_count_load(target, parts):
     return Program({"x": target, "host": on_host(target.other_values())}, body, same_layout())
 
 
-@conformance("CKPT-7", network_case, each(name=["momentum", "adam"]), cases=2, min_devices=2)
+@conformance("CKPT-7", network_case, each(name=["momentum", "adam"]), cases=3, min_devices=2)
 def test_training_resumes(first, second, batch, name):
     def trained(spmd, weights, batch):
         model = one_call(Network, *weights)
@@ -198,3 +201,42 @@ def test_async_save_stores_the_state_at_the_call(saved, target):
         return loaded(state)
 
     return Program(two_models(saved, target), body, LOADED)
+
+
+@conformance("CKPT-9", saved_and_target, cases=6)
+def test_second_save_replaces_the_first(saved, target):
+    def body(spmd, saved, target):
+        # The first has other tiles and more of them, so none of its files may be taken for new.
+        spmd.save({"model": target, "also": saved, "step": 4}, spmd.folder())
+        spmd.save({"model": saved, "step": 5}, spmd.folder())
+        state = {"model": target, "step": 0}
+        spmd.load(state, spmd.folder())
+        return loaded(state)
+
+    return Program(two_models(saved, target), body, LOADED)
+
+
+def misfit(draw, flaw: Literal[MISFITS]):
+    saved = draw.tensor(split=True, sizes=MEDIUM)
+    rows, step = saved.shape[0], saved.parts[0]
+    rows, wanted = {"smaller": (rows, rows + step), "larger": (rows + step, rows)}.get(
+        flaw, [rows] * 2
+    )
+    return {
+        "saved": saved._replace(shape=(rows, *saved.shape[1:])),
+        "target": saved.other_values()._replace(shape=(wanted, *saved.shape[1:])),
+        "flaw": flaw,
+    }
+
+
+@conformance("CKPT-10", misfit, each(flaw=MISFITS), cases=3)
+def test_checkpoint_that_does_not_fit_is_refused(saved, target, flaw):
+    def body(spmd, saved, target, twin):
+        spmd.save({"x": saved}, spmd.folder())
+        # Without this, a backend that loads nothing would pass.
+        spmd.load({"x": twin}, spmd.folder())
+        name, folder = "y" if flaw == "key" else "x", "other" if flaw == "folder" else "checkpoint"
+        return {"fits": twin, "refused": lambda: spmd.load({name: target}, spmd.folder(folder))}
+
+    inputs = {"saved": saved, "target": target, "twin": saved.other_values(2)}
+    return Program(inputs, body, {"fits": same_values(), "refused": raises()})

@@ -86,7 +86,7 @@ def message(
         "matrix": (draw.integer(2, 3), draw.integer(2, 3)),
     }[shape or draw.pick(shapes)]
     fill = "extreme" if dtype else draw.pick(fills)
-    x = TensorCase(sizes, dtype or draw.pick(dtypes), fill=fill, salt=draw.salt())
+    x = TensorCase(sizes, dtype or draw.dtype(dtypes), fill=fill, salt=draw.salt())
     where = where or draw.pick(["world", "subgroups", "subgroups"])
     groups = equal_groups(draw) if where == "subgroups" else None
     return {"x": x, "groups": groups, "whole_world": groups is None or len(groups) == 1}

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from spmd_conformance.cases.draw import DTYPES, FLOATS, INTEGERS
+from spmd_conformance.cases.draw import DTYPES, FLOATS, INTEGERS, MEDIUM
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import (
@@ -26,7 +26,7 @@ Kind = Literal["alike", "different", "replicated", "unannotated", "host", "cast"
 
 
 def source(draw):
-    return {"x": draw.tensor(pending=True), "sync": draw.one_in(2)}
+    return {"x": draw.tensor(pending=True), "sync": draw.one_in(2, "sync")}
 
 
 def copy_keeps_layout(name, make_copy, x, sync, profile):
@@ -75,10 +75,11 @@ def laid_out_as(draw, other, kind):
 
 def cast_pair(draw):
     """A fill and two dtypes between which C++ defines every conversion of that fill."""
-    if draw.one_in(2):
-        family = draw.pick([FLOATS[:3], ("float32", "float64"), INTEGERS])
-        return "extreme", *draw.shuffled(family)[:2]
-    return "positive", *draw.shuffled(DTYPES)[:2]
+    fill, family = "positive", DTYPES
+    if draw.one_in(2, "every bit"):
+        fill, family = "extreme", draw.pick([FLOATS[:3], INTEGERS, ("float32", "float64")])
+    first = draw.dtype(family)
+    return fill, first, draw.dtype([dtype for dtype in family if dtype != first])
 
 
 def split_source(draw, kind: Kind):
@@ -87,7 +88,7 @@ def split_source(draw, kind: Kind):
     if kind == "cast":
         fill, first, second = cast_pair(draw)
         src, dst = src._replace(fill=fill, dtype=first), dst._replace(dtype=second)
-    return {"dst": dst, "src": src, "sync": draw.one_in(2)}
+    return {"dst": dst, "src": src, "sync": draw.one_in(2, "sync")}
 
 
 def copied(spmd, dst, src):
@@ -98,7 +99,7 @@ def copied(spmd, dst, src):
 @conformance(
     "COPY-2", split_source, each(kind=["alike", "different", "replicated"]), cases=14, min_devices=2
 )
-@conformance("COPY-2", split_source, each(kind="cast"), cases=6, min_devices=2)
+@conformance("COPY-2", split_source, each(kind="cast"), cases=10, min_devices=2)
 @conformance(
     "COPY-2", split_source, each(kind="unannotated"), cases=14, profiles=GSPMD, min_devices=2
 )
@@ -181,7 +182,10 @@ def test_deepcopy_of_a_tensor(x, sync, profile):
 
 def module_case(draw):
     weight = draw.tensor(dtypes=FLOATS, split=True)
-    return {"weight": weight, "buffer": draw.tensor(mesh=weight.mesh)._replace(held=weight.held)}
+    return {
+        "weight": weight,
+        "buffer": draw.tensor(mesh=weight.mesh, sizes=MEDIUM)._replace(held=weight.held),
+    }
 
 
 def module_of(weight, buffer):
@@ -222,8 +226,8 @@ def one_side_updated(draw, way: Literal[tuple(COPIES)], side: Literal["source", 
         "x": draw.tensor(fills=["distinct"]),
         "way": way,
         "side": side,
-        "how": draw.pick(["add", "zero"]),
-        "sync": draw.one_in(2),
+        "how": draw.pick(["add", "zero"], "update"),
+        "sync": draw.one_in(2, "sync"),
     }
 
 
@@ -252,7 +256,7 @@ def test_detach_keeps_sharding(x, sync):
 
 
 @conformance(
-    "COPY-8", lambda draw: {"x": draw.tensor(fills=["distinct"]), "back": draw.one_in(2)}, cases=5
+    "COPY-8", lambda draw: {"x": draw.tensor(fills=["distinct"]), "back": draw.one_in(2)}, cases=8
 )
 def test_detach_shares_values(x, back):
     def body(spmd, x):
@@ -303,7 +307,7 @@ def test_load_state_dict(weight, buffer, stored, kind):
 
 
 @conformance(
-    "COPY-11", network_case, each(name=["sgd", "momentum", "adam"]), cases=2, min_devices=2
+    "COPY-11", network_case, each(name=["sgd", "momentum", "adam"]), cases=3, min_devices=2
 )
 def test_sharding_survives_optimizer_steps(first, second, batch, name):
     def body(spmd, first, second, batch):

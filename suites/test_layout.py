@@ -3,7 +3,7 @@
 import itertools
 from typing import Literal
 
-from spmd_conformance.cases.draw import DTYPES
+from spmd_conformance.cases.draw import DTYPES, FLOATS, LONG, MEMORY, SMALL
 from spmd_conformance.cases.types import MeshCase
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import (
@@ -31,7 +31,7 @@ def only_placed(x):
 
 
 def any_tensor(draw):
-    return {"x": draw.tensor(ranks=ALL_RANKS)}
+    return {"x": draw.tensor(ranks=ALL_RANKS, memory=MEMORY)}
 
 
 def of_dtype(draw, dtype: Literal[DTYPES]):
@@ -43,12 +43,12 @@ def in_a_corner(draw, corner: Literal[CORNERS]):
     if corner == "reversed-devices":
         mesh = mesh._replace(devices=tuple(reversed(range(draw.devices))))
     rank = 5 if corner == "five-dimensions" else draw.pick([1, 2, 3])
-    x = draw.tensor(mesh=mesh, ranks=[rank], split=True)
+    x = draw.tensor(mesh=mesh, ranks=[rank], split=True, sizes=SMALL)
     if corner == "zero-size":
         empty = draw.integer(0, rank - 1)
         x = x._replace(shape=tuple(0 if dim == empty else n for dim, n in enumerate(x.shape)))
     elif corner == "long":
-        x = x._replace(shape=(x.shape[0] + draw.integer(128, 1100), *x.shape[1:]))
+        x = x._replace(shape=(x.shape[0] + draw.integer(128, 300) * x.parts[0], *x.shape[1:]))
     return {"x": x}
 
 
@@ -73,9 +73,9 @@ def test_unused_axes_replicate(x):
 
 
 def uneven(draw, tiles: Literal[TILES]):
-    x = draw.tensor(split=True)
+    x = draw.tensor(split=True, sizes=SMALL)
     sizes = {
-        "short": lambda parts: parts * draw.integer(2, 3) - 1,
+        "short": lambda parts: parts * draw.pick([2, 3, 2, 9]) - 1,
         "empty": lambda parts: draw.integer(1, max(parts - 1, 1)),
         "short-then-empty": lambda parts: parts + 1,
     }
@@ -116,13 +116,13 @@ def test_moving_to_the_host_gives_the_whole_value(x):
     return Program({"x": x}, body, {"host": same_on_host(), "x": same_layout()})
 
 
-@conformance("LAYOUT-6", lambda draw: {"x": draw.tensor()._replace(pending=draw.gspmd)}, cases=5)
+@conformance("LAYOUT-6", lambda draw: {"x": draw.tensor()._replace(pending=draw.gspmd)}, cases=8)
 def test_moving_a_pending_result_to_the_host(x):
     return Program({"x": x}, lambda spmd, x: {"host": spmd.to_host(x.clone())}, same_on_host())
 
 
 def invalid_mesh(draw, flaw: Literal[MESH_FLAWS]):
-    x = draw.tensor(mesh=draw.mesh(axes=[2, 3]), ranks=[2], split=True)
+    x = draw.tensor(mesh=draw.mesh(axes=[2, 3]), ranks=[2], split=True, sizes=SMALL)
     shape, _, devices = x.mesh
     count, names = draw.devices, ("x", "y", "z")[: len(shape)]
     others = [device for device in devices if device != count - 1]
@@ -151,7 +151,8 @@ def invalid_spec(draw, flaw: Literal[SPEC_FLAWS]):
         "axis-twice": [("x", "x"), (0, "x"), (("y", "y"), None), (("x", "y"), 1)],
         "nested-tuple": [((("x",), "y"), None)],
     }
-    return {"x": draw.tensor(mesh=mesh, ranks=[2]), "mesh": mesh, "spec": draw.pick(bad[flaw])}
+    x = draw.tensor(mesh=mesh, ranks=[2], sizes=SMALL)
+    return {"x": x, "mesh": mesh, "spec": draw.pick(bad[flaw])}
 
 
 @conformance("LAYOUT-7", invalid_mesh, each(flaw=MESH_FLAWS), cases=6, min_devices=2)
@@ -203,13 +204,13 @@ def test_placements_name_the_split_dimensions(x):
 
 
 def other_placements(draw, x):
-    placements = [draw.pick([None, *range(len(x.shape))]) for _ in x.mesh.shape]
-    axes = [tuple(a for a, dim in enumerate(placements) if dim == d) for d in range(len(x.shape))]
-    return x._replace(spec=tuple(group or None for group in axes), reduction=None, split_factor=1)
+    axes = x.mesh.axes_of(draw.spec(x.mesh, len(x.shape), sizes=x.shape))
+    spec = tuple(tuple(sorted(group)) or None for group in axes)
+    return x._replace(spec=spec, reduction=None, split_factor=1)
 
 
 def new_placements(draw):
-    x = wrapper(draw, ranks=[1, 2, 2, 3], even=not draw.one_in(3))
+    x = wrapper(draw, ranks=[1, 2, 2, 3], even=not draw.feature("uneven", 3))
     return {"x": x, "target": other_placements(draw, x)}
 
 
@@ -221,17 +222,27 @@ def test_redistribute_moves_the_values(x, target):
     return Program({"x": x}, body, {"moved": same_layout(), "source": same_values()})
 
 
+@conformance("LAYOUT-16", new_placements, cases=8, min_devices=2)
+def test_redistribute_leaves_its_source(x, target):
+    def body(spmd, x):
+        spmd.redistribute(x, target.mesh, target.placements)
+        return {"source": x}
+
+    return Program({"x": x}, body, same_layout())
+
+
 @conformance("LAYOUT-13", lambda draw: {"x": wrapper(draw)}, cases=8)
 def test_full_tensor_is_the_whole_value(x):
     return Program({"x": x}, lambda spmd, x: {"whole": spmd.full_tensor(x)}, same_on_host())
 
 
 def pending_reduction(draw, op: Literal[REDUCTIONS]):
-    dtypes = ["float32", "float64"] + ["int64", "int32"] * (op != "avg")
-    x = draw.tensor(mesh=draw.mesh(axes=[1, 2, 2]), ranks=[1, 2], dtypes=dtypes, fills=["small"])
+    dtypes = [*FLOATS, *["int64", "int32"] * (op != "avg")]
+    x = draw.tensor(mesh=draw.mesh(axes=[1, 2, 2]), ranks=[1, 2], dtypes=dtypes, sizes=LONG)
+    x = x._replace(fill=draw.pick(["small", "spread" if x.dtype in FLOATS else "large"], "fill"))
     unused = x.mesh.shape.index(max(x.mesh.shape))
     axes = [[axis for axis in group if axis != unused] for group in x.mesh.axes_of(x.spec)]
-    x = x._replace(spec=draw.spell(x.mesh, axes), reduction=op)
+    x = x._replace(spec=draw.spell(x.mesh, axes), reduction=op, memory="contiguous")
     return {"x": x, "target": other_placements(draw, x)}
 
 
@@ -239,7 +250,8 @@ def strided_shard(draw):
     """As FSDP leaves a weight that tensor parallelism has split along the same dimension."""
     mesh = draw.mesh(axes=[2])
     spec = draw.spell(mesh, draw.shuffled([[0, 1], []]))
-    x = draw.tensor(mesh=mesh, spec=spec, even=True)._replace(split_factor=mesh.shape[1])
+    x = draw.tensor(mesh=mesh, spec=spec, even=True)
+    x = x._replace(split_factor=mesh.shape[1], memory="contiguous")
     return {"x": x, "target": other_placements(draw, x)}
 
 
@@ -250,7 +262,7 @@ def test_tensor_from_local_parts(x, target):
         moved = spmd.redistribute(x, target.mesh, target.placements)
         return {"x": x, "clone": x.clone(), "moved": moved, "whole": spmd.full_tensor(x)}
 
-    match = "close" if x.reduction == "avg" else "exact"
+    match = "close" if x.reduction else "exact"
     demands = dict.fromkeys(["x", "moved"], same_layout(match))
     return Program(
         {"x": x}, body, {**demands, "clone": same_values(match), "whole": same_on_host(match)}

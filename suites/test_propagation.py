@@ -1,57 +1,108 @@
-"""Operators and training under layouts where padding could leak into results."""
+"""Operators and training, against the same code with nothing sharded."""
 
 from typing import Literal
 
+import torch
+import torch.nn.functional as F
+
+from spmd_conformance.cases.draw import FLOATS, LONG
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each
-from spmd_conformance.programs.demands import same_values
+from spmd_conformance.programs.demands import same_layout, same_result, same_values
 from spmd_conformance.programs.inputs import leaf, parameter
 from spmd_conformance.programs.program import Program
 
+from .operands import operands_of
 from .operators import OPERATORS
 from .steps import weighted_sum
 from .training import Mlp, TransformerBlock, optimizer_for, train
 
 
-def operands_of(draw, operator: Literal[tuple(OPERATORS)]):
-    mesh, sizes, operands = draw.mesh(axes=[1, 2, 2, 3] if draw.gspmd else [1, 2, 2]), {}, []
-    held = "plain" if draw.gspmd and not draw.one_in(6) else "wrapper"
-    for written in OPERATORS[operator][0].split():
-        dimensions, _, fill = written.partition(":")
-        for name in dimensions:
-            if name not in sizes:
-                # Odd sizes are uneven on nearly every mesh; small ones leave shards empty.
-                options = [3, 5, 7, 9, 8] + [1, 2] * name.islower()
-                sizes[name] = int(name) if name.isdigit() else draw.pick(options)
-        case = draw.tensor(
-            mesh=mesh,
-            shape=[sizes[name] for name in dimensions],
-            dtypes=["int64" if fill == "index" else "float32"],
-            fills=["positive" if fill == "index" else fill or "mixed"],
-            split=not operands,
-        )
-        operands.append(case._replace(held=held))
-    return {"operator": operator, "operands": operands}
+def for_each_operator(test):
+    for name, operator in reversed(OPERATORS.items()):
+        profiles = ("dtensor",) if name == "embedding-two-tables" else ("gspmd", "dtensor")
+        how = {"cases": operator.cases, "profiles": profiles, "min_devices": 2}
+        test = conformance("OP-1", operands_of, each(operator=name), **how)(test)
+    return test
 
 
-CALLED_TWICE = ["embedding-two-tables"]
-CALLED_ONCE = [name for name in OPERATORS if name not in CALLED_TWICE]
+@for_each_operator
+def test_operator(operator, operands, **given):
+    about, first = OPERATORS[operator], operands[0]
+    arguments = {name: options[0] for name, options in about.arguments.items()} | given
+    # Kernels rightly differ in the gradient at a tie, at a NaN and at an infinity.
+    tied = about.selects and ("16" in first.dtype or first.memory == "expanded")
+    differentiated = "float" in first.dtype and not tied and first.fill != "special"
 
-
-@conformance("OP-1", operands_of, each(operator=CALLED_ONCE), cases=2, min_devices=2)
-@conformance(
-    "OP-1", operands_of, each(operator=CALLED_TWICE), cases=2, min_devices=2, profiles=("dtensor",)
-)
-def test_operator(operator, operands):
     def body(spmd, x):
-        result = OPERATORS[operator][1](*x)
-        if result.is_floating_point():
-            weighted_sum(spmd, result, operands[0]).backward()
+        result = about.call(*x, **arguments)
+        if not (differentiated and result.is_floating_point()):
+            return {"result": result}
+        weighted_sum(spmd, result, first).backward()
         gradients = {f"grad {i}": t.grad for i, t in enumerate(x) if t.is_floating_point()}
         return {"result": result, **gradients}
 
-    tensors = [leaf(case) if "float" in case.dtype else case for case in operands]
+    tensors = [leaf(x) if differentiated and "float" in x.dtype else x for x in operands]
     return Program({"x": tensors}, body, same_values("close"))
+
+
+OBVIOUS = {
+    "unary": lambda x, y, weight: torch.tanh(x) * 2,
+    "binary": lambda x, y, weight: x * y + x,
+    "data-parallel": lambda x, y, weight: x @ weight,
+}
+
+
+def equally_split(draw, kind: Literal[tuple(OBVIOUS)]):
+    mesh, style = draw.mesh(axes=[1, 2, 2]), {"fills": ["mixed"], "sizes": LONG, "even": True}
+    # In a data-parallel product, only the rows are split.
+    spec = (*draw.spec(mesh, 1, split=True), None) if kind == "data-parallel" else None
+    x = draw.tensor(mesh=mesh, spec=spec, ranks=[2], dtypes=FLOATS, split=True, **style)
+    return {"x": x, "kind": kind}
+
+
+@conformance("OP-3", equally_split, each(kind=list(OBVIOUS)), cases=12, min_devices=2)
+def test_result_stays_split(x, kind):
+    def body(spmd, x, y, weight):
+        return {"result": OBVIOUS[kind](x, y, weight), "x": x}
+
+    width = x.shape[1] if kind == "data-parallel" else 1
+    weight = x.other_values(2)._replace(shape=(width, width), spec=(None, None))
+    inputs = {"x": x, "y": x.other_values(), "weight": weight}
+    return Program(inputs, body, {"result": same_layout("close"), "x": same_layout()})
+
+
+RANDOM = {
+    "rand_like": torch.rand_like,
+    "randn_like": torch.randn_like,
+    "dropout": lambda x: F.dropout(x) / x,
+}
+
+
+def long_rows(draw, operator: Literal[tuple(RANDOM)]):
+    mesh = draw.mesh(axes=[1, 2, 2])
+    spec = (*draw.spec(mesh, 1, split=True), None)
+    style = {"dtypes": FLOATS, "fills": ["positive"]}
+    x = draw.tensor(mesh=mesh, spec=spec, shape=(mesh.parts(spec)[0], 128), **style)
+    return {"x": x, "operator": operator}
+
+
+@conformance("OP-4", long_rows, each(operator=list(RANDOM)), cases=4, min_devices=2)
+def test_random_numbers(x, operator):
+    def body(spmd, x):
+        drawn = RANDOM[operator](x)
+        spmd.sync()
+        host = spmd.to_host(drawn)
+        return {
+            "different shards": lambda: len(host.double().unique(dim=0)),
+            "each replica less the first": drawn - spmd.to_device(host),
+        }
+
+    demands = {
+        "different shards": same_result(),
+        "each replica less the first": same_values("exact"),
+    }
+    return Program({"x": x}, body, demands)
 
 
 MODELS = {"mlp": Mlp, "transformer": TransformerBlock}
@@ -59,14 +110,17 @@ LAYOUTS = ("data", "fsdp", "tensor")
 
 
 def training_run(draw, model: Literal[tuple(MODELS)], layout: Literal[LAYOUTS]):
-    mesh = draw.mesh(axes=[1, 2])
+    mesh, dtype = draw.mesh(axes=[1, 2]), draw.dtype(["float32", "bfloat16"])
     axis = mesh.shape.index(max(mesh.shape))
-    rows, width, hidden = (min(mesh.shape[axis], 8) + draw.integer(0, 1) for _ in range(3))
-    held = "plain" if draw.gspmd else "wrapper"
+    uneven, tile = draw.feature("uneven", 2), draw.pick([1, 2, 9], "tile")
+    rows, width, hidden = (
+        min(mesh.shape[axis], 8) + draw.integer(0, 1) if uneven else mesh.shape[axis] * tiles
+        for tiles in (tile, 1, tile)
+    )
 
     def tensor(shape, spec):
-        case = draw.tensor(mesh=mesh, shape=shape, spec=spec, dtypes=["float32"], fills=["mixed"])
-        return case._replace(held=held)
+        case = draw.tensor(mesh=mesh, shape=shape, spec=spec, dtypes=[dtype], fills=["mixed"])
+        return case._replace(held="plain" if draw.gspmd else "wrapper")
 
     first_dimension, replicated = (axis, None), (None, None)
     widening = {"data": replicated, "fsdp": first_dimension, "tensor": (None, axis)}[layout]
@@ -81,7 +135,7 @@ def training_run(draw, model: Literal[tuple(MODELS)], layout: Literal[LAYOUTS]):
     return {"model": model, "weights": weights, "batch": tensor(shape, spec)}
 
 
-@conformance("OP-2", training_run, each(model=list(MODELS), layout=LAYOUTS), cases=1, min_devices=2)
+@conformance("OP-2", training_run, each(model=list(MODELS), layout=LAYOUTS), cases=3, min_devices=2)
 def test_training(model, weights, batch):
     def body(spmd, weights, batch):
         network = one_call(MODELS[model], weights)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 
-from spmd_conformance.cases.draw import DTYPES
+from spmd_conformance.cases.draw import DTYPES, FLOATS, LONG, MEDIUM
 from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each, named
@@ -14,7 +14,7 @@ from spmd_conformance.programs.program import Program
 
 from .steps import weighted_sum
 
-# In each, the order of the steps matters, and small integers stay exact.
+# In each, the order of the steps matters.
 BODIES = {
     "elementwise": lambda carry, x: (x - carry, carry + 2 * x),
     "product": lambda carry, x: (carry * x, carry - x),
@@ -26,37 +26,33 @@ BODIES = {
 }
 
 
-def held(draw):
-    """Mostly plain: a wrapper changes how scan traces its body, not what it compiles."""
-    return "wrapper" if draw.one_in(6) else "plain"
-
-
-def aligned(draw, *, dtypes=("float32",), even=None, length=None, ranks=(1, 2)):
+def aligned(draw, *, dtypes=FLOATS, even=None, length=None, ranks=(1, 2), sizes=LONG):
     """`init`, and an `xs` whose rows are laid out like it."""
-    mesh = draw.mesh(axes=[1, 2, 2])
-    init = draw.tensor(
-        mesh=mesh, ranks=ranks, dtypes=dtypes, fills=["small"], even=even, split=True
-    )
-    init = init._replace(held=held(draw))
-    shape = (length or draw.integer(2, 4), *init.shape)
-    return {
-        "init": init,
-        "xs": init._replace(shape=shape, spec=(None, *init.spec), salt=init.salt + 1),
-    }
+    style = {"dtypes": dtypes, "ranks": ranks, "even": even, "sizes": sizes, "split": True}
+    init = draw.tensor(mesh=draw.mesh(axes=[1, 2, 2]), fills=["small"], **style)
+    fills = ["small", "mixed", "spread"] if init.dtype in FLOATS else ["small", "large"]
+    # Mostly plain: a wrapper changes how scan traces its body, not what it compiles.
+    init = init._replace(held=draw.held(6), fill=draw.pick(fills, "values"))
+    shape = (length or draw.pick([2, 3, 4, 9], "steps"), *init.shape)
+    return {"init": init, "xs": init.other_values()._replace(shape=shape, spec=(None, *init.spec))}
 
 
 def looped(draw, corner: Literal[(*BODIES, "length-1", "scanned-dimension-split")]):
     body = corner if corner in BODIES else "elementwise"
-    case = aligned(
-        draw, length=1 if corner == "length-1" else None, ranks=[2] if body == "matmul" else (1, 2)
-    )
+    shapes = {"ranks": [2], "sizes": MEDIUM} if body == "matmul" else {}
+    case = aligned(draw, length=1 if corner == "length-1" else None, **shapes)
+    if body == "product":  # Huge factors would overflow.
+        case = {
+            name: x._replace(fill=x.fill.replace("spread", "above")) for name, x in case.items()
+        }
     xs = case["xs"]
     if corner == "scanned-dimension-split":
         axes = xs.mesh.axes_of(xs.spec)
         spec = draw.spell(
             xs.mesh, [[axis for group in axes for axis in group], *[[]] * len(axes[1:])]
         )
-        length = draw.integer(2, min(draw.devices, 8) + 1)
+        parts = xs.mesh.parts(spec)[0]
+        length = draw.integer(2, min(parts, 8) + 1) if draw.feature("uneven", 2) else parts
         case["xs"] = xs._replace(shape=(length, *xs.shape[1:]), spec=spec)
     elif corner != "length-1" and draw.one_in(2):
         case["xs"] = draw.beside(xs)._replace(held=xs.held)
@@ -94,11 +90,11 @@ def scanned(init, xs, step, of_outputs):
     "SCAN-1", moved, each(dtype={"move-float32": "float32", "move-float64": "float64"}), cases=1
 )
 def test_scan_equals_a_loop(init, xs, body):
-    return scanned(init, xs, BODIES[body], same_values("exact"))
+    return scanned(init, xs, BODIES[body], same_values("exact" if body == "move" else "close"))
 
 
 def two_leaves(draw):
-    case = aligned(draw, even=True)
+    case = aligned(draw, even=True, sizes=MEDIUM)
     other = draw.beside(case["init"])._replace(held=case["init"].held)
     return {**case, "other": other}
 
@@ -120,7 +116,20 @@ def test_scan_over_pytrees(init, xs, other):
         }
 
     inputs = {"init": init, "other": other, "rows": [xs, xs.other_values()]}
-    return Program(inputs, body, same_values("exact"))
+    return Program(inputs, body, same_values("close"))
+
+
+@conformance("SCAN-2", two_leaves, cases=8)
+def test_every_leaf_keeps_its_sharding(init, xs, other):
+    def step(carry, x):
+        return (x[0] - carry[0], carry[1] + x[1]), (carry[0] + x[0], carry[1] - x[1])
+
+    def body(spmd, firsts, rows):
+        carry, ys = spmd.scan(step, tuple(firsts), tuple(rows))
+        return {"carry 0": carry[0], "carry 1": carry[1], "ys 0": ys[0], "ys 1": ys[1]}
+
+    others = other.other_values()._replace(shape=xs.shape, spec=(None, *other.spec))
+    return Program({"firsts": [init, other], "rows": [xs, others]}, body, same_layout("close"))
 
 
 @conformance("SCAN-1", two_leaves, cases=3)
@@ -132,7 +141,7 @@ def test_body_that_annotates(init, xs, other):
         carry, ys = spmd.scan(step, init, xs)
         return {"carry": carry, "ys": ys}
 
-    return Program({"init": init, "xs": xs}, body, same_values("exact"))
+    return Program({"init": init, "xs": xs}, body, same_values("close"))
 
 
 def documented_example(draw):
@@ -143,14 +152,14 @@ def documented_example(draw):
 
 
 def evenly_aligned(draw):
-    pending = draw.one_in(3)
+    pending = draw.one_in(3, "pending")
     return {name: x._replace(pending=pending) for name, x in aligned(draw, even=True).items()}
 
 
 @conformance("SCAN-2", evenly_aligned, cases=10)
 @conformance("SCAN-2", documented_example, named("snapshot"), cases=None)
 def test_outputs_take_the_inputs_sharding(init, xs):
-    return scanned(init, xs, BODIES["elementwise"], same_layout("exact"))
+    return scanned(init, xs, BODIES["elementwise"], same_layout("close"))
 
 
 def gradients_of_scan(init, xs, step, demand):
@@ -166,15 +175,15 @@ def gradients_of_scan(init, xs, step, demand):
     "SCAN-3",
     looped,
     each(corner=["product", "reduce", "matmul", "scanned-dimension-split"]),
-    cases=2,
+    cases=3,
 )
 def test_gradients_equal_a_loops(init, xs, body):
-    return gradients_of_scan(init, xs, BODIES[body], same_values("exact"))
+    return gradients_of_scan(init, xs, BODIES[body], same_values("close"))
 
 
-@conformance("SCAN-4", lambda draw: aligned(draw, even=True), cases=3)
+@conformance("SCAN-4", lambda draw: aligned(draw, even=True, length=3), cases=4)
 def test_gradients_take_the_inputs_sharding(init, xs):
-    return gradients_of_scan(init, xs, BODIES["product"], same_layout("exact"))
+    return gradients_of_scan(init, xs, BODIES["product"], same_layout("close"))
 
 
 class Layer(torch.nn.Module):
@@ -188,21 +197,22 @@ class Layer(torch.nn.Module):
 
 
 def stacked_layers(draw):
-    batch = draw.tensor(ranks=[2], dtypes=["float32"], fills=["mixed"])._replace(held="plain")
+    batch = draw.tensor(ranks=[2], dtypes=FLOATS[:2], fills=["mixed"], sizes=MEDIUM)
+    batch = batch._replace(held="plain")
     weight = draw.beside(batch._replace(shape=(batch.shape[1],) * 2), split=True)
     return {"batch": batch, "weight": weight._replace(held="plain"), "count": draw.pick([2, 3, 1])}
 
 
 def layers_on_one_axis(draw):
     style = {"mesh": draw.mesh(axes=[1]), "dtypes": ["float32"], "fills": ["mixed"], "split": True}
-    width = draw.integer(2, 9)
+    width = draw.integer(2, 9) if draw.feature("uneven", 2) else draw.devices
     batch, weight = (draw.tensor(shape=(rows, width), **style) for rows in (3, width))
     held_plain = {"batch": batch._replace(held="plain"), "weight": weight._replace(held="plain")}
     return {**held_plain, "count": draw.pick([2, 3])}
 
 
-@conformance("SCAN-5", layers_on_one_axis, named("one-axis"), cases=1)
-@conformance("SCAN-5", stacked_layers, cases=3)
+@conformance("SCAN-5", layers_on_one_axis, named("one-axis"), cases=2)
+@conformance("SCAN-5", stacked_layers, cases=4)
 def test_scan_layers_equals_a_loop(batch, weight, count):
     def body(spmd, weights, shifts, data):
         layers = [one_call(Layer, *pair) for pair in zip(weights, shifts, strict=True)]

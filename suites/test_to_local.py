@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 
-from spmd_conformance.cases.draw import FLOATS
+from spmd_conformance.cases.draw import FLOATS, LONG
 from spmd_conformance.cases.types import TensorCase
 from spmd_conformance.cases.values import values
 from spmd_conformance.programs.calls import one_call
@@ -212,7 +212,7 @@ def test_to_local_is_this_ranks_shard(x, devices):
 
 
 def by_rank(draw, how: Literal["default", "partial", "two-passes"]):
-    return {"x": draw.tensor(dtypes=["float32", "float64"], fills=["small"]), "how": how}
+    return {"x": draw.tensor(dtypes=FLOATS, fills=["small"], sizes=LONG), "how": how}
 
 
 @conformance("LOCAL-9", by_rank, each(how=["default", "partial", "two-passes"]), cases=16)

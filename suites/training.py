@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 
+from spmd_conformance.cases.draw import MEDIUM
 from spmd_conformance.programs.calls import one_call
 
 Optimizer = Literal["sgd", "momentum", "adam"]
@@ -67,8 +68,8 @@ def train(spmd, model, optimizer, batch, steps):
 
 def network_case(draw, name: Optimizer):
     """A batch and two weights, of which the first is split."""
-    style = {"dtypes": ["float32"], "fills": ["mixed"]}
-    even = not draw.one_in(4)
+    style = {"dtypes": [draw.dtype(["float32", "bfloat16"])], "fills": ["mixed"], "sizes": MEDIUM}
+    even = not draw.feature("uneven", 4)
     style["mesh"] = draw.mesh_for_many_operations()
     first = draw.tensor(ranks=[2], split=True, even=even, **style)
     second = draw.tensor(shape=(first.shape[1], 2), spec=(None, None), **style)

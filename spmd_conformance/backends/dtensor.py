@@ -1,6 +1,7 @@
 """PyTorch's DTensor, with one process per device on a real process group."""
 
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -40,6 +41,7 @@ from spmd_conformance.spec.profiles import DTENSOR
 
 # Each gloo group keeps a few sockets, and a thread that wakes a hundred times a second.
 MAX_OPEN_FILES = 400
+_CAN_KEEP_ORDER = "preserve_rank_order" in inspect.signature(DeviceMesh).parameters
 
 
 class ProcessRank(Rank):
@@ -78,7 +80,10 @@ class DTensorBackend(Backend):
         return devices or 1
 
     def script_source(self) -> Mapping[str, str]:
-        return dtensor_script.source(self._device, self._process_group())
+        source = dtensor_script.source(self._device, self._process_group())
+        if _CAN_KEEP_ORDER:
+            source["mesh"] = f"{source['mesh'][:-1]}, preserve_rank_order=True)"
+        return source
 
     def _process_group(self) -> str:
         return self.options["process_group"].lower() or dist.get_default_backend_for_device(
@@ -138,6 +143,10 @@ class DTensorBackend(Backend):
             str(sorted(ranks.movedim(axis, -1).reshape(-1, size).tolist()))
             for axis, size in enumerate(case.shape)
         ]
+        # From 2.16 on, DeviceMesh documents that it sorts ranks unless it is told not to.
+        if _CAN_KEEP_ORDER and list(case.devices) != sorted(case.devices):
+            options: Any = {"mesh_dim_names": case.names, "preserve_rank_order": True}
+            return DeviceMesh(self._device, ranks, **options)
         if case.names and all(axis in self._groups for axis in axes):
             groups = [self._groups[axis] for axis in axes]
             return DeviceMesh.from_group(groups, self._device, ranks, mesh_dim_names=case.names)

@@ -24,6 +24,14 @@ class Unsupported(Exception):
     """The backend cannot run this here. That is never a pass."""
 
 
+class RanksFailed(Exception):
+    """For a process that drives several ranks: what each of them raised."""
+
+    def __init__(self, errors: Mapping[int, BaseException]) -> None:
+        super().__init__(errors)
+        self.errors = errors
+
+
 class Setup(NamedTuple):
     devices: int | None
     """How many devices to start; None asks hardware how many it has."""
@@ -84,6 +92,8 @@ class Backend:
     """The names of any fixes that are applied on top of the stock backend."""
     precision: str = "float64"
     """The widest float type that the device computes in. Tolerances follow it."""
+    without: tuple[str, ...] = ()
+    """The features that the backend does not claim."""
     setup: Setup
 
     def __init__(self, device_type: str, options: Mapping[str, str]) -> None:

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from torch_xla import _XLAC
 
-from spmd_conformance.backends.protocol import RankFunction, Unsupported
+from spmd_conformance.backends.protocol import RankFunction, RanksFailed, Unsupported
 from spmd_conformance.backends.xla_rank import XlaRank, give_threads_their_own_groups
 
 T = TypeVar("T")
@@ -135,9 +135,11 @@ class RankThreads:
 
     def _on_each(self, function: Callable[[int], T]) -> list[T]:
         futures = [thread.submit(function, index) for index, thread in enumerate(self._threads)]
-        errors = [error for future in futures if (error := future.exception())]
+        errors = {rank: e for rank, future in enumerate(futures) if (e := future.exception())}
+        # The others only found the barrier broken.
+        own = {r: e for r, e in errors.items() if not isinstance(e, threading.BrokenBarrierError)}
         if errors:
-            raise min(errors, key=lambda error: isinstance(error, threading.BrokenBarrierError))
+            raise RanksFailed(own or errors)
         return [future.result() for future in futures]
 
 

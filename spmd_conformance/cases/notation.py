@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spmd_conformance.cases.types import Case, MeshCase, Partial, Strided, TensorCase
+from spmd_conformance.cases.types import Case, MeshCase, Partial, Strided, TensorCase, itemsize
 from spmd_conformance.spec.profiles import DTENSOR, GSPMD, Profile
 
 Fact = bool | int | str
@@ -32,6 +32,7 @@ def _describe(value: object, profile: Profile) -> str:
         return f"mesh {axes}" + (f" over devices {value.devices}" if _permuted(value) else "")
     if isinstance(value, TensorCase):
         where, notes = "not annotated", f"{value.fill} values" + ", pending" * value.pending
+        notes += f", {value.memory}" * (value.memory != "contiguous")
         if value.mesh and profile == DTENSOR:
             where = f"on {_describe(value.mesh, profile)}, {placements_text(value.placements)}"
         elif value.mesh:
@@ -92,7 +93,7 @@ def facts(case: Case) -> Facts:
     for name, value in case.items():
         for leaf in leaves(value):
             if isinstance(leaf, TensorCase):
-                for trait, fact in _traits(leaf).items():
+                for trait, fact in traits(leaf).items():
                     found.setdefault(f"{name}.{trait}", set()).add(fact)
                     found.setdefault(f"any.{trait}", set()).add(fact)
             elif isinstance(leaf, Fact):
@@ -108,7 +109,7 @@ def leaves(value: object) -> Iterator[object]:
         yield value
 
 
-def _traits(case: TensorCase) -> dict[str, Fact]:
+def traits(case: TensorCase) -> dict[str, Fact]:
     axes = case.mesh.axes_of(case.spec) if case.mesh else ()
     tiles = math.prod(case.parts)
     return {
@@ -119,6 +120,8 @@ def _traits(case: TensorCase) -> dict[str, Fact]:
         "pending": case.pending,
         "reduction": case.reduction or "none",
         "strided": case.split_factor > 1,
+        "memory": case.memory,
+        "size": _size_class(case),
         "annotated": case.mesh is not None,
         "split": case.split,
         "uneven": case.uneven,
@@ -135,6 +138,13 @@ def _traits(case: TensorCase) -> dict[str, Fact]:
         "nested": any(len(group) > 1 for group in axes),
         "named_axes": any(isinstance(axis, str) for axis in leaves(case.spec)),
     }
+
+
+def _size_class(case: TensorCase) -> str:
+    if math.prod(case.shape) * itemsize(case.dtype) > 1 << 20:
+        return "over 1 MiB"
+    longest = max(case.shape, default=0)
+    return next((f"over {length}" for length in (1024, 128, 8) if longest > length), "up to 8")
 
 
 def _permuted(mesh: MeshCase) -> bool:

@@ -69,6 +69,8 @@ class TensorCase(NamedTuple):
     """If given, the mesh axes that split nothing hold the terms of this reduction."""
     split_factor: int = 1
     """If above 1, the first mesh axis splits its dimension in strides."""
+    memory: str = "contiguous"
+    """Or the kind of view that it is: see `values.as_view`."""
 
     def __repr__(self) -> str:
         fields = [
@@ -101,3 +103,7 @@ class TensorCase(NamedTuple):
 
     def other_values(self, step: int = 1) -> "TensorCase":
         return self._replace(salt=self.salt + step)
+
+
+def itemsize(dtype: str) -> int:
+    return int("".join(filter(str.isdigit, dtype)) or 8) // 8

@@ -5,6 +5,7 @@ Stored examples rest on them: add a fill, and change none.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -23,10 +24,31 @@ def values(case: TensorCase) -> Tensor:
     above     likewise between 0.5 and 1.5, and `below` negated: a padding zero would be the
               minimum or the maximum
     extreme   the dtype's full width, with NaN, infinities and -0.0 among floats
+    wide      floats of every magnitude that the dtype holds in full; for integers, as `large`
+    spread    magnitudes from 1e-7 to 1e7, of mixed sign, and `spread-positive`; fewer in float16
+    large     integers of mixed sign that no float of their width holds
+    special   as `mixed`, with a NaN and infinities here and there
+    masked    logits between -100 and 100, of which some are -inf
     """
+    if case.memory == "expanded" and case.shape and case.shape[0] > 1:
+        row = values(case._replace(shape=(1, *case.shape[1:]), memory="contiguous"))
+        return row.expand(case.shape).clone(memory_format=torch.contiguous_format)
     dtype = getattr(torch, case.dtype)
     flat = _flat(case, dtype, math.prod(case.shape))
     return (flat if flat.dtype == dtype else flat.to(dtype)).reshape(case.shape).clone()
+
+
+def as_view(case: TensorCase, whole: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """`whole` in the case's kind of memory: a view of what `move` makes of a larger tensor."""
+    if case.memory == "transposed" and whole.dim() > 1:
+        return move(whole.transpose(0, -1).contiguous()).transpose(0, -1)
+    if case.memory == "sliced":
+        return move(torch.stack([whole, torch.ones_like(whole)], -1))[..., 0]
+    if case.memory == "offset":
+        return move(torch.stack([torch.ones_like(whole), whole]))[1]
+    if case.memory == "expanded" and whole.dim():
+        return move(whole[:1].clone()).expand(whole.shape)
+    return move(whole)
 
 
 def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
@@ -43,8 +65,21 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
     if case.fill in ("small", "positive"):
         flat = (position * 7 + position // 16 * 5 + position // 49) % 16 + 1
         return torch.where(flat > 8, 8 - flat, flat) if case.fill == "small" else flat
+    if case.fill == "large" or (case.fill == "wide" and not dtype.is_floating_point):
+        base = {1: 64, 2: 2**12, 4: 2**24, 8: 2**53}[dtype.itemsize]
+        return (position * 7919 % (base // 2 - 1) + base + 1) * (1 - position % 2 * 2)
     order = (position**2 * 7919 % 1_000_003 * 104_729 % 10_007).argsort(stable=True)
     unit = (order.double() + 0.1 + case.salt % 251 / 1000) / max(count, 1)
+    if case.fill in ("wide", "spread", "spread-positive"):
+        most = math.log2(torch.finfo(dtype).max) - 3
+        most = most if case.fill == "wide" else min(most / 3, 24)
+        magnitude = 2 ** ((unit * 2 - 1) * most)
+        return magnitude if case.fill == "spread-positive" else magnitude * (1 - position % 2 * 2)
+    if case.fill == "special":
+        special = torch.tensor([math.inf, math.nan, -math.inf])[order % 3]
+        return torch.where(order % max(count // 4, 4) == 1, special, unit * 2 - 1)
+    if case.fill == "masked":
+        return (unit * 200 - 100).masked_fill(order % 5 == 1, -math.inf)
     scale, shift = {"mixed": (2, -1), "above": (1, 0.5), "below": (-1, -0.5)}[case.fill]
     return unit * scale + shift
 

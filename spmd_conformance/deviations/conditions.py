@@ -12,7 +12,7 @@ from spmd_conformance.errors import InputError
 from spmd_conformance.programs.check import Check
 from spmd_conformance.spec.depth import MAX_DEVICES
 
-_DRAWS = 2000
+_DRAWS = 4000
 _MAX_LISTED = 40
 
 

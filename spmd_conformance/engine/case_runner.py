@@ -11,9 +11,10 @@ from spmd_conformance.compare.rounding import Rounding
 from spmd_conformance.deviations.conditions import check_facts
 from spmd_conformance.deviations.model import Deviation
 from spmd_conformance.engine.executors import Executor, InlineExecutor
-from spmd_conformance.engine.outcomes import Failed, Refused, Returned
+from spmd_conformance.engine.outcomes import Broken, Failed, Refused, Returned
 from spmd_conformance.programs.check import Check
 from spmd_conformance.programs.program import Job
+from spmd_conformance.spec.features import EVERYTHING
 from spmd_conformance.spec.profiles import GSPMD
 
 
@@ -54,6 +55,7 @@ class CaseRunner:
         self.check, self.devices, self.backend = check, devices, backend
         self.environment = backend.description.environment
         self.deviations = [d for d in deviations if check.requirement.id in d.requirements]
+        self.claim = EVERYTHING.difference(self.environment.without)
         self._reference = reference
 
     def facts(self, case: Case) -> Facts:
@@ -70,17 +72,24 @@ class CaseRunner:
         outcome = self.backend.run(job, meanwhile=on_reference)
         right = on_reference()
         if not isinstance(right, Returned):
-            raise HarnessError(f"the reference cannot run {case}:\n{right[-1]}")
+            cause = right.detail if isinstance(right, Failed) else right[0]
+            raise HarnessError(f"the reference cannot run {case}:\n{cause}")
+        if isinstance(outcome, Broken):
+            raise HarnessError(f"a worker cannot load the test:\n{outcome.trace}")
         expected = right.observations
         if isinstance(outcome, Refused):
             return CaseResult(job, expected, {}, [], {}, outcome.reason)
         if isinstance(outcome, Failed):
-            observed, mismatches = {}, [Mismatch(outcome.kind, "", outcome.summary, outcome.detail)]
+            observed, failures = {}, (outcome, *outcome.others)
+            mismatches = [Mismatch(each.kind, "", each.summary, each.detail) for each in failures]
         else:
             observed = outcome.observations
             profile = self.environment.profile
             rounding = Rounding(job, profile, self.environment.precision)
-            mismatches = compare(expected, observed, self.devices, profile == GSPMD, rounding)
+            with self._reference.session(job):
+                mismatches = compare(expected, observed, self.devices, profile == GSPMD, rounding)
+            if "signed-zero" not in self.claim:
+                mismatches = [mismatch for mismatch in mismatches if mismatch.kind != "zero_sign"]
         return CaseResult(job, expected, observed, *self._explain(case, mismatches))
 
     def _explain(

@@ -3,21 +3,23 @@
 import hashlib
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 from spmd_conformance.backends.registry import BUILT_IN
-from spmd_conformance.cases.notation import parse
+from spmd_conformance.cases.notation import describe, parse
 from spmd_conformance.cases.types import Case, MeshCase, TensorCase
 from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.deviations.model import Deviation
-from spmd_conformance.engine.case_runner import CaseRunner, HarnessError
+from spmd_conformance.engine.case_runner import CaseResult, CaseRunner, HarnessError
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
-from spmd_conformance.engine.diagnosis import Diagnosis, diagnose
+from spmd_conformance.engine.diagnosis import Diagnosis, Shrinker, diagnose
 from spmd_conformance.engine.executors import Executor, InlineExecutor
 from spmd_conformance.engine.messages import explain, failure_of, heading
 from spmd_conformance.engine.outcomes import Failed
@@ -26,12 +28,15 @@ from spmd_conformance.engine.search import Search
 from spmd_conformance.engine.tally import Tally
 from spmd_conformance.programs.check import Check
 from spmd_conformance.programs.demands import same_layout
+from spmd_conformance.programs.plan import Drawn, Plan
 from spmd_conformance.programs.program import Job, Program
-from spmd_conformance.reports.schema import Failure, Result, Status
-from spmd_conformance.spec.depth import Depth, case_count
+from spmd_conformance.reports.schema import Failure, Finding, Result, Status
+from spmd_conformance.spec.depth import Depth
+from spmd_conformance.spec.failures import KINDS
 
 _REFERENCE_OF_PROFILE = {"gspmd": "reference", "dtensor": "reference-dtensor"}
 _DEAD_TESTS_BEFORE_PROBE = 3
+_FURTHER_DRAWS = 100
 
 
 class CheckRunner:
@@ -59,7 +64,8 @@ class CheckRunner:
         self.examples_must_fail = True
         """Whether a deviation's example that no longer fails is an error."""
         self.tries_scripts = True
-        self._database = database
+        name = hashlib.sha256(self.environment.backend.encode()).hexdigest()[:16]
+        self._database = DirectoryBasedExampleDatabase(database / name) if database else None
         self._dead_tests = 0
         name = _REFERENCE_OF_PROFILE[self.environment.profile]
         self._reference = InlineExecutor(BackendChoice(name, BUILT_IN[name]))
@@ -68,51 +74,111 @@ class CheckRunner:
     def case_runner(self, check: Check, devices: int) -> CaseRunner:
         return CaseRunner(check, devices, self._reference, self.backend, self.deviations)
 
-    def run(self, check: Check, devices: int) -> Result:
+    def run(
+        self, check: Check, devices: int, found_one: Callable[[Result], None] = lambda result: None
+    ) -> Result:
+        """`found_one` gets a failure before it is shrunk, so that no interruption can lose it."""
         started = time.perf_counter()
         cases = self.case_runner(check, devices)
-        tally, failure = Tally(cases), None
-        status: Status
-        try:
-            status, message, failure = self._run(cases, tally)
-        except Exception as error:
-            status, message = "error", self._cause(error)
-            if tally.failure:  # It stands, though the backend may not have survived it.
-                status, finding, failure = self._failed(check, Diagnosis(tally.failure))
-                message = f"{finding}\nIt could not be made smaller: {message}"
-        self._notice_death(status, devices)
-        requirement = check.requirement
-        return Result(
-            test=check.name,
-            devices=devices,
-            requirement=requirement.id,
-            level=requirement.level,
-            area=requirement.area,
-            status=status,
-            cases=len(tally.compared),
-            message=message,
-            seconds=round(time.perf_counter() - started, 4),
-            deviations=sorted(tally.known),
-            failure=failure,
-        )
+        plan = Plan(check, devices, self.environment.profile, cases.claim)
+        tally = Tally(cases, plan)
+        failures: list[Diagnosis] = []
 
-    def _run(self, cases: CaseRunner, tally: Tally) -> tuple[Status, str, Failure | None]:
-        check = cases.check
-        if self.stopped:
-            raise BackendUnavailable(self.stopped)
-        stale = self._try_examples(cases, tally)
-        search = None if tally.failure else self._search(cases, tally)
-        if tally.failure:
-            found = diagnose(cases, search, tally.failure, self.shrink_seconds)
-            return self._failed(check, found)
+        def result(status: Status, message: str, failure: Failure | None, whole: bool) -> Result:
+            unfinished = [] if whole else [Finding([], "unfinished", "not all of its cases ran")]
+            return Result(
+                test=check.name,
+                devices=devices,
+                requirement=check.requirement.id,
+                level=check.requirement.level,
+                area=check.requirement.area,
+                status=status,
+                cases=len(tally.compared),
+                message=message,
+                seconds=round(time.perf_counter() - started, 4),
+                deviations=sorted(tally.known),
+                failure=failure,
+                findings=tally.findings + unfinished,
+                fed=dict(tally.fed),
+            )
+
+        def on_failure(failure: CaseResult, shrink: Shrinker | None) -> None:
+            failures.append(Diagnosis(failure))
+            if len(failures) == 1:
+                found_one(result(*self._failed(check, failures, with_script=False), whole=False))
+            failures[-1] = diagnose(cases, shrink, failure, self.shrink_seconds)
+            tally.charge(failures[-1].result.job.case, failures[-1].result.unexplained[0])
+
+        trouble = None
+        try:
+            if self.stopped:
+                raise BackendUnavailable(self.stopped)
+            self._run_cases(cases, plan, tally, on_failure)
+        except Exception as error:
+            trouble = self._cause(error)
+        if failures:  # They stand, though the backend may not have survived them.
+            status, message, failure = self._failed(check, failures)
+            message += f"\nThe test could not go on: {trouble}" * bool(trouble)
+        else:
+            status, message, failure = (
+                ("error", trouble, None) if trouble else self._rest(check, tally)
+            )
+        self._notice_death(status, devices)
+        return result(status, message, failure, whole=not trouble)
+
+    def _run_cases(
+        self,
+        cases: CaseRunner,
+        plan: Plan,
+        tally: Tally,
+        on_failure: Callable[[CaseResult, Shrinker | None], None],
+    ) -> None:
+        search = Search(plan, self._database, f"{cases.check.name} {cases.devices}")
+
+        def attempt(case: Case, drawn: Drawn | None = None) -> CaseResult | None:
+            if tally.settled(case) or not plan.features(case) <= cases.claim:
+                return None
+            result = cases.run(case)
+            if result.unexplained:  # Before anything else runs in its worker.
+                tally.count(result)
+                if drawn:
+                    search.keep(drawn)
+                on_failure(result, drawn and partial(search.shrink, drawn))
+            tally.add(result)
+            return result
+
+        stale = []
+        for deviation in cases.deviations:
+            example = deviation.example
+            if (example.test, example.devices) == (cases.check.name, cases.devices):
+                result = attempt(parse(example.inputs))
+                # An entry is certain on hardware only if it names that kind of device.
+                certain = deviation.device_types or not self.choice.hardware
+                ignored = deviation.kinds == ["zero_sign"] and "signed-zero" not in cases.claim
+                passed = result and not (result.unexplained or deviation.id in result.known)
+                if passed and certain and self.examples_must_fail and not ignored:
+                    stale.append(deviation.id)
+        for drawn in chain(search.stored(), plan.cases(self.depth, self.seed)):
+            attempt(drawn.case, drawn)
+        # Known deviations could have hidden anything in every case so far.
+        for _ in range(_FURTHER_DRAWS):
+            if not (tally.least_cover() and (further := plan.mixture())):
+                break
+            if tally.cover(further.case) < tally.least_cover():
+                attempt(further.case, further)
         if stale:
             raise HarnessError(
                 f"the example of known deviation {', '.join(stale)} does not fail as described. "
                 "If the bug is fixed, remove the entry or narrow its versions."
             )
+
+    def _rest(self, check: Check, tally: Tally) -> tuple[Status, str, Failure | None]:
+        """The result of a test in which nothing failed unexplained."""
         if tally.known:
-            result = next(iter(tally.known.values()))
-            mismatches = list(dict.fromkeys(result.known.values()))
+            kinds = list(KINDS)
+            name = min(tally.known, key=lambda id_: kinds.index(tally.known[id_].known[id_].kind))
+            result = tally.known[name]
+            mismatches = list(dict.fromkeys([result.known[name], *result.known.values()]))
             message, failure = self._report(check, Diagnosis(result), mismatches)
             if tally.unsupported is not None:
                 message += f"\nSome cases are unsupported: {tally.unsupported}"
@@ -128,61 +194,35 @@ class CheckRunner:
             return str(error)
         return f"the harness failed:\n{traceback.format_exc()}"
 
-    def _failed(self, check: Check, found: Diagnosis) -> tuple[Status, str, Failure]:
-        kind = found.result.kind
+    def _failed(
+        self, check: Check, failures: Sequence[Diagnosis], with_script: bool = True
+    ) -> tuple[Status, str, Failure | None]:
+        first, *others = failures
+        kind = first.result.kind
         status: Any = kind if kind in ("crash", "timeout") else "fail"
-        return status, *self._report(check, found, found.result.unexplained)
+        message, failure = self._report(check, first, first.result.unexplained, with_script)
+        for other in others:
+            described = "; ".join(describe(other.result.job.case, self.environment.profile))
+            message += f"\nIt also fails for {described}: {other.result.unexplained[0]}"
+        return status, message, failure
 
     def _report(
-        self, check: Check, found: Diagnosis, mismatches: Sequence[Mismatch]
+        self,
+        check: Check,
+        found: Diagnosis,
+        mismatches: Sequence[Mismatch],
+        with_script: bool = True,
     ) -> tuple[str, Failure]:
-        first, environment = mismatches[0], self.environment
+        first, environment, caveat = mismatches[0], self.environment, ""
         title = heading(first.kind, check.requirement, environment, found.result.job.devices)
         failure = failure_of(found.result, first)
-        # The script of a known bug has been tried, for the page that lists it.
-        tried = self.tries_scripts and bool(found.result.unexplained)
-        failure.repro, caveat = self.scripts.offer(
-            found.result, first, str(first), found.earlier, tried
-        )
+        if with_script:
+            # The script of a known bug has been tried, for the page that lists it.
+            tried = self.tries_scripts and bool(found.result.unexplained)
+            offer = self.scripts.offer(found.result, first, str(first), found.earlier, tried)
+            failure.repro, caveat = offer
         lines = title, explain(found, mismatches, environment.profile), caveat
         return "\n".join(filter(None, lines)), failure
-
-    def _try_examples(self, cases: CaseRunner, tally: Tally) -> list[str]:
-        """Returns the deviations whose example no longer fails."""
-        stale = []
-        for deviation in cases.deviations:
-            example = deviation.example
-            if (example.test, example.devices) == (cases.check.name, cases.devices):
-                result = cases.run(parse(example.inputs))
-                if tally.add(result):
-                    break
-                # An entry is certain on hardware only if it names that kind of device.
-                certain = deviation.device_types or not self.choice.hardware
-                if self.examples_must_fail and certain and deviation.id not in result.known:
-                    stale.append(deviation.id)
-        return stale
-
-    def _search(self, cases: CaseRunner, tally: Tally) -> Search:
-        check, devices = cases.check, cases.devices
-        database = None
-        if self._database:
-            name = hashlib.sha256(self.environment.backend.encode()).hexdigest()[:16]
-            database = DirectoryBasedExampleDatabase(self._database / f"cases-{name}")
-        search = Search(check, devices, self.environment.profile, database)
-
-        def fails(case: Case) -> bool:
-            return tally.add(cases.run(case))
-
-        search.replay(fails)
-        if not tally.failure:
-            search.sweep(fails, case_count(check.weight, self.depth, devices), self.seed)
-        if tally.known and not tally.failure and tally.least_cover():
-            # Known deviations could have hidden anything in every case so far.
-            search.sweep_further(
-                lambda case: tally.cover(case) < tally.least_cover() and fails(case),
-                tally.least_cover,
-            )
-        return search
 
     def _notice_death(self, status: Status, devices: int) -> None:
         """Stops the run if the backend survives nothing, so as not to time out on every test."""

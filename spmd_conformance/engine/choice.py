@@ -9,6 +9,8 @@ class BackendChoice(NamedTuple):
     """`module:Class`."""
     device_type: str = "CPU"
     options: tuple[tuple[str, str], ...] = ()
+    without: tuple[str, ...] = ()
+    """The features that the user leaves out of the claim. The adapter may add to them."""
 
     @property
     def hardware(self) -> bool:

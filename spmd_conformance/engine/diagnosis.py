@@ -1,14 +1,16 @@
 """Makes a failure small: the least input that fails alone, or the earlier cases that it needs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from spmd_conformance.cases.types import Case
 from spmd_conformance.engine.case_runner import CaseResult, CaseRunner
-from spmd_conformance.engine.search import Search
 from spmd_conformance.programs.program import Job
+
+Shrinker = Callable[[Callable[[Case], bool]], None]
+"""Calls its argument with ever smaller cases."""
 
 
 class Diagnosis(NamedTuple):
@@ -19,7 +21,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(
-    cases: CaseRunner, search: Search | None, failure: CaseResult, seconds: float
+    cases: CaseRunner, shrink: Shrinker | None, failure: CaseResult, seconds: float
 ) -> Diagnosis:
     """Call it straight after the failure. Whatever it finds, the case stays failed."""
     if not seconds:
@@ -35,7 +37,7 @@ def diagnose(
         return result if result.kind == failure.kind else None
 
     if after(()):
-        smallest = search and _shrink(cases, search, failure, deadline)
+        smallest = shrink and _shrink(cases, shrink, failure, deadline)
         if not smallest or smallest == failure.job.case:
             return Diagnosis(failure)
         # Shrinking shares a worker between its tries, so its result must fail alone too.
@@ -60,7 +62,7 @@ class _OutOfTime(Exception):
     pass
 
 
-def _shrink(cases: CaseRunner, search: Search, failure: CaseResult, deadline: float) -> Case:
+def _shrink(cases: CaseRunner, shrink: Shrinker, failure: CaseResult, deadline: float) -> Case:
     # Hypothesis needs the same answer each time that it asks about a case.
     answers, least = {repr(failure.job.case): True}, failure.job.case
 
@@ -74,5 +76,5 @@ def _shrink(cases: CaseRunner, search: Search, failure: CaseResult, deadline: fl
         return answers[key]
 
     with suppress(_OutOfTime):
-        search.shrink(fails_alike)
+        shrink(fails_alike)
     return least

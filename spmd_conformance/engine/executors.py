@@ -1,6 +1,7 @@
 """Runs jobs on a backend: in this process, or in workers that may die."""
 
 import logging
+import pickle
 import shutil
 import tempfile
 import uuid
@@ -169,7 +170,7 @@ class WorkerExecutor(Executor):
     def _ask(
         self, slot: _Slot, job: Job, meanwhile: Callable[[], object] | None
     ) -> tuple[Outcome, bool]:
-        slot.worker.send([job] * slot.processes)
+        slot.worker.send([pickle.dumps(job)] * slot.processes)
         if meanwhile:
             meanwhile()
         try:

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spmd_conformance.backends.protocol import Backend, Unsupported
+from spmd_conformance.backends.protocol import Backend, RanksFailed, Unsupported
 from spmd_conformance.programs.observations import Observed
 from spmd_conformance.programs.program import Job, run
 
@@ -27,9 +27,17 @@ class Failed(NamedTuple):
     """One of "raises", "crash" and "timeout"."""
     summary: str
     detail: str
+    others: tuple["Failed", ...] = ()
+    """What other ranks raised, where that differs."""
 
 
-Outcome = Returned | Refused | Failed
+class Broken(NamedTuple):
+    """The harness failed before the backend was called."""
+
+    trace: str
+
+
+Outcome = Returned | Refused | Failed | Broken
 
 
 class Disagreement(NamedTuple):
@@ -48,30 +56,50 @@ def execute(backend: Backend, job: Job) -> Outcome:
 
 
 def outcome_of(error: BaseException) -> Refused | Failed:
+    if isinstance(error, RanksFailed):
+        return _worst({rank: outcome_of(each) for rank, each in error.errors.items()})
     if isinstance(error, Unsupported):
-        return Refused(str(error))
-    trace = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_CHARACTERS:]
-    return Failed("raises", error_summary(error), trace.rstrip())
+        return Refused(_text(str(error)))
+    return Failed("raises", error_summary(error), trace_of(error))
+
+
+def trace_of(error: BaseException) -> str:
+    return _text("".join(traceback.format_exception(error))[-_MAX_TRACEBACK_CHARACTERS:].rstrip())
 
 
 def error_summary(error: BaseException) -> str:
     # A CheckpointException's own text is a traceback, with the cause at its far end.
     for cause, _ in getattr(error, "failures", {}).values():
         return f"{type(error).__name__}: {error_summary(cause)}"
-    return " ".join(f"{type(error).__name__}: {error}".split())[:_MAX_ERROR_CHARACTERS]
+    return _text(" ".join(f"{type(error).__name__}: {error}".split())[:_MAX_ERROR_CHARACTERS])
+
+
+def _text(words: str) -> str:
+    """A lone surrogate could be neither stored nor printed."""
+    return words.encode(errors="backslashreplace").decode()
 
 
 def merge(outcomes: Sequence[Outcome]) -> Outcome:
     """Joins what the processes of one worker saw."""
     if len(outcomes) == 1:
         return outcomes[0]
-    for kind in (Failed, Refused):
-        for outcome in outcomes:
-            if isinstance(outcome, kind):
-                return outcome
-    return Returned(
-        merge_observations([o.observations for o in outcomes if isinstance(o, Returned)])
-    )
+    returned = [outcome.observations for outcome in outcomes if isinstance(outcome, Returned)]
+    if len(returned) == len(outcomes):
+        return Returned(merge_observations(returned))
+    return _worst(dict(enumerate(outcomes)))
+
+
+def _worst(by_rank: dict[int, Any]) -> Any:
+    """Of outcomes that are not all `Returned`. Each different error is kept."""
+    errors: dict[str, Failed] = {}
+    for outcome in by_rank.values():
+        for failed in (outcome, *outcome.others) if isinstance(outcome, Failed) else ():
+            errors.setdefault(failed.summary, failed._replace(others=()))
+    broken, refused = ([o for o in by_rank.values() if type(o) is k] for k in (Broken, Refused))
+    if broken or not errors:
+        return (broken or refused)[0]
+    first, *others = errors.values()
+    return first._replace(others=tuple(others))
 
 
 def merge_observations(by_process: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import os
+import pickle
 import pkgutil
 import platform
 from typing import NamedTuple
@@ -13,17 +14,20 @@ from spmd_conformance.compare.rounding import TOLERANCES
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import Description
 from spmd_conformance.engine.outcomes import (
+    Broken,
     Failed,
     Outcome,
     Refused,
     error_summary,
     execute,
     outcome_of,
+    trace_of,
 )
 from spmd_conformance.errors import InputError
 from spmd_conformance.programs.program import Job
 from spmd_conformance.reports.privacy import public_options
 from spmd_conformance.reports.schema import Environment
+from spmd_conformance.spec import features
 from spmd_conformance.spec.depth import MAX_DEVICES
 from spmd_conformance.spec.profiles import PROFILES
 
@@ -66,7 +70,7 @@ class BackendService:
         except InputError as error:
             self._description = f"backend {choice.name}: {error}"
         except Exception as error:
-            cure = XLA_CURE if "backends.xla:" in choice.target else outcome_of(error)[-1]
+            cure = XLA_CURE if "backends.xla:" in choice.target else trace_of(error)
             cause = error_summary(error)
             self._description = f"backend {choice.name} failed to load: {cause}\n{cure}"
 
@@ -74,7 +78,7 @@ class BackendService:
         """A text says why the backend cannot be used."""
         return self._description
 
-    def handle(self, message: Setup | Job) -> Reply | Devices | Refused | Failed:
+    def handle(self, message: Setup | bytes) -> Reply | Devices | Refused | Failed:
         return self.start(message) if isinstance(message, Setup) else self.run(message)
 
     def start(self, setup: Setup) -> Devices | Refused | Failed:
@@ -84,7 +88,12 @@ class BackendService:
         except Exception as error:
             return outcome_of(error)
 
-    def run(self, job: Job) -> Reply:
+    def run(self, pickled_job: bytes) -> Reply:
+        try:
+            job: Job = pickle.loads(pickled_job)
+            job.program(self.backend.profile)
+        except Exception as error:  # Such as a module that this process cannot import.
+            return Reply(Broken(trace_of(error)), reusable=True)
         outcome = execute(self.backend, job)
         try:
             self.backend.reset()
@@ -128,5 +137,6 @@ def _environment(choice: BackendChoice, backend: Backend) -> Environment:
         packages=packages,
         patches=list(backend.patches),
         options=public_options(choice.options, backend.secret_options),
+        without=sorted(features.named([*choice.without, *backend.without])),
         variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
     )

@@ -11,7 +11,7 @@ from typing import Any
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import strategies as st
 
-from spmd_conformance.cases.choices import Choices
+from spmd_conformance.cases.choices import Choices, Trait
 from spmd_conformance.cases.types import Case
 
 _BACKEND = "spmd-conformance"
@@ -34,7 +34,7 @@ class _Drawn(Choices):
         super().__init__()
         self._draw = draw
 
-    def choose(self, bound: int, trait: Any) -> int:
+    def choose(self, bound: int, trait: Trait | None) -> int:
         return self._draw(st.integers(0, bound - 1))
 
     def together(self, part: Callable[[], Any]) -> Any:

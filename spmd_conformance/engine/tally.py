@@ -1,31 +1,88 @@
-"""What a test's cases have shown so far."""
+"""What a test's cases have shown so far, and which features are to blame."""
 
+from collections import Counter
+
+from spmd_conformance.cases.features import has_negative_zeros, without
 from spmd_conformance.cases.types import Case
+from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.engine.case_runner import CaseResult, CaseRunner
+from spmd_conformance.programs.plan import Plan
+from spmd_conformance.reports.schema import Finding
+from spmd_conformance.spec.features import CORE, Features
+
+_MAX_SUMMARY = 200
 
 
 class Tally:
-    def __init__(self, runner: CaseRunner) -> None:
+    def __init__(self, cases: CaseRunner, plan: Plan) -> None:
         self.compared: set[str] = set()
+        self.fed: Counter[str] = Counter()
         self.known: dict[str, CaseResult] = {}
         self.unsupported: str | None = None
-        self.failure: CaseResult | None = None
-        self._runner = runner
+        self.findings: list[Finding] = []
+        self._runner, self._plan = cases, plan
         self._cases: list[Case] = []
         self._least_cover: int | None = None
 
-    def add(self, result: CaseResult) -> bool:
-        """Whether the case failed."""
-        self._cases.append(result.job.case)
+    def count(self, result: CaseResult) -> None:
+        case = result.job.case
+        if result.compared and repr(case) not in self.compared:
+            self.compared.add(repr(case))
+            self.fed.update(self._plan.features(case) or [CORE])
+            if "signed-zero" in self._runner.claim and has_negative_zeros(case):
+                self.fed["signed-zero"] += 1
+
+    def add(self, result: CaseResult) -> None:
+        """What is unexplained in it is for the caller to shrink, and then to `charge`."""
+        case = result.job.case
+        self.count(result)
+        self._cases.append(case)
         self._least_cover = None
-        if result.compared:
-            self.compared.add(repr(result.job.case))
-        for name in result.known:
+        for name, mismatch in result.known.items():
             self.known.setdefault(name, result)
-        self.unsupported = self.unsupported or result.unsupported
-        if result.unexplained:
-            self.failure = result
-        return bool(result.unexplained)
+            self._charge_plainly(case, mismatch, name)
+        if result.unsupported is not None:
+            self.unsupported = self.unsupported or result.unsupported
+            self._charge_plainly(case, Mismatch("unsupported", "", result.unsupported), "")
+
+    def charge(self, case: Case, mismatch: Mismatch, deviation: str = "") -> None:
+        features = self._features(case, mismatch)
+        # What needs more features than this case did is the same finding.
+        self.findings = [
+            finding
+            for finding in self.findings
+            if (finding.kind, finding.deviation) != (mismatch.kind, deviation)
+            or not features <= set(finding.features)
+        ]
+        summary = str(mismatch)[:_MAX_SUMMARY]
+        self.findings.append(Finding(sorted(features), mismatch.kind, summary, deviation))
+
+    def settled(self, case: Case) -> bool:
+        """Whether a failure is already charged to features that this case has."""
+        return any(
+            set(finding.features) <= self._plan.features(case)
+            for finding in self.findings
+            if not finding.deviation and finding.kind != "unsupported"
+        )
+
+    def _features(self, case: Case, mismatch: Mismatch) -> Features:
+        signed = {"signed-zero"} if mismatch.kind == "zero_sign" else set()
+        return self._plan.features(case) | signed
+
+    def _charge_plainly(self, case: Case, mismatch: Mismatch, deviation: str) -> None:
+        """These are too many to shrink, so each feature is only taken out once."""
+        features = self._features(case, mismatch)
+        for finding in self.findings:
+            alike = (finding.kind, finding.deviation) == (mismatch.kind, deviation)
+            if alike and features.issuperset(finding.features):
+                return
+        for feature in sorted(features - self._plan.needs):
+            plainer = without(case, feature)
+            if plainer != case and mismatch.kind != "timeout":
+                again = self._runner.run(plainer)
+                if deviation in again.known if deviation else again.unsupported is not None:
+                    case = plainer
+        self.charge(case, mismatch, deviation)
 
     def cover(self, case: Case) -> int:
         """How many of the deviations met so far describe this case, but not every case."""

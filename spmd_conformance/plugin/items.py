@@ -15,6 +15,7 @@ from spmd_conformance.plugin.ids import item_name
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, repro_path
 from spmd_conformance.programs.check import Check, checks_of
+from spmd_conformance.programs.plan import Plan
 from spmd_conformance.reports.privacy import redacted, secret_hider
 from spmd_conformance.reports.schema import FAILING, Result
 
@@ -61,6 +62,7 @@ class Collection:
             for check in checks
             for devices in self.settings.device_counts or ()
             if check.applies(environment.profile, devices)
+            and Plan(check, devices, environment.profile).needs.isdisjoint(environment.without)
         ]
 
     def pytest_unconfigure(self) -> None:
@@ -76,14 +78,17 @@ class Collection:
     ) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(item, CheckItem) and call.when == "call" and item.result:
-            checks = self.checks
-            runtimes = sorted(checks.backend.runtimes)
-            progress = Progress(item.result, checks.environment, runtimes, checks.stopped)
-            # As text, it travels with the report from any xdist worker.
-            report.spmd_progress = msgspec.json.encode(progress).decode()
+            self.attach(item.result, report)
             item.result = None
             report.sections.clear()  # What libraries log here is no part of the failure.
         return report
+
+    def attach(self, result: Result, report: Any) -> None:
+        """As text, it travels with the report from any xdist worker."""
+        checks = self.checks
+        runtimes = sorted(checks.backend.runtimes)
+        progress = Progress(result, checks.environment, runtimes, checks.stopped)
+        report.spmd_progress = msgspec.json.encode(progress).decode()
 
 
 class CheckItem(pytest.Item):
@@ -103,7 +108,14 @@ class CheckItem(pytest.Item):
     def runtest(self) -> None:
         checks = self.collection.checks
         hide = secret_hider(self.collection.settings.choice.options, checks.environment)
-        self.result = result = redacted(checks.run(self.check, self.devices), hide)
+
+        def announce(result: Result) -> None:
+            # pytest counts no passed set-up, but hands it on at once, from xdist's workers too.
+            early = pytest.TestReport(self.nodeid, self.location, {}, "passed", None, "setup")
+            self.collection.attach(redacted(result, hide), early)
+            self.ihook.pytest_runtest_logreport(report=early)
+
+        self.result = result = redacted(checks.run(self.check, self.devices, announce), hide)
         self.user_properties.append(("cases", result.cases))
         if checks.stopped:
             self.session.shouldfail = "the backend cannot go on"

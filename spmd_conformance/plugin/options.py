@@ -14,6 +14,7 @@ import pytest
 from spmd_conformance.backends import registry
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.errors import InputError
+from spmd_conformance.spec import features
 from spmd_conformance.spec.depth import DEFAULT_DEVICES, DEPTHS, MAX_DEVICES, Depth
 from spmd_conformance.spec.requirements import AREAS
 
@@ -61,6 +62,13 @@ def add_options(group: pytest.OptionGroup) -> None:
         action="append",
         default=[],
         help="an option of the backend; repeatable",
+    )
+    add(
+        "--spmd-without",
+        metavar="FEATURES",
+        action="append",
+        default=[],
+        help="features that the backend does not claim, such as float64,int16; repeatable",
     )
     add(
         "--spmd-depth",
@@ -117,7 +125,10 @@ def settings_from(config: pytest.Config) -> Settings:
             notes.append("torch_xla has no build for this platform: only the reference was checked")
     device_type = _device_type(option.spmd_device_type, option.markexpr)
     choice = BackendChoice(
-        *registry.resolve(name), device_type, tuple(map(_backend_option, option.spmd_option))
+        *registry.resolve(name),
+        device_type,
+        tuple(map(_backend_option, option.spmd_option)),
+        tuple(sorted(features.named(option.spmd_without))),
     )
     if choice.hardware and choice.inline:
         raise InputError(f"the reference runs on CPU only, not on {device_type}")

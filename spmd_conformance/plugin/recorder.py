@@ -67,7 +67,7 @@ class Recorder:
         )
         self._notes += notes
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if terminal and terminal.showheader and not terminal.no_header:
+        if terminal and self._config.get_verbosity() >= 0 and not self._config.option.no_header:
             for line in header_lines(environment, sorted(self._device_counts), settings):
                 terminal.write_line(line)
 
@@ -117,7 +117,10 @@ class Recorder:
 
     def _keep(self, result: Result) -> None:
         """A test can have several results, as with `--dist each`. A pass hides no other."""
-        both = self._results.get(result.key, result), result
+        earlier = self._results.get(result.key, result)
+        # A failure is announced before it is shrunk.
+        announced = any(finding.kind == "unfinished" for finding in earlier.findings)
+        both = (result, earlier) if announced and result.failure else (earlier, result)
         self._results[result.key] = max(
             both, key=lambda r: (r.status in schema.FAILING, r.status != "pass")
         )

@@ -5,10 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from spmd_conformance.backends.protocol import Backend
 from spmd_conformance.cases.types import MeshCase, TensorCase
-from spmd_conformance.cases.values import values
+from spmd_conformance.cases.values import as_view, values
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.reference import Mesh
 from spmd_conformance.spec.profiles import DTENSOR
@@ -23,6 +24,8 @@ class ByRank(NamedTuple):
     """For collectives: `make(rank)` gives that rank's host tensor, or a list of them."""
 
     make: Callable[[int], Any]
+    like: TensorCase | None = None
+    """On the device, each has the kind of memory of this case."""
 
 
 def leaf(case: TensorCase) -> InRole:
@@ -58,6 +61,8 @@ def place(spmd: Any, given: Any) -> Any:
             return one_call(torch.nn.Parameter, place(spmd, case))
         case InRole(case, "parameter"):
             return annotate(spmd, one_call(torch.nn.Parameter, _on_device(spmd, case)), case)
+        case ByRank(make, TensorCase() as like):
+            return tree_map(lambda host: as_view(like, host, spmd.to_device), make(spmd.index))
         case ByRank(make):
             return place(spmd, make(spmd.index))
         case Tensor():
@@ -78,10 +83,12 @@ def annotate(spmd: Backend, tensor: Tensor, case: TensorCase) -> Tensor:
 
 
 def _on_device(spmd: Backend, case: TensorCase) -> Tensor:
-    if not case.pending:
-        return spmd.to_device(values(case))
+    if spmd.profile == DTENSOR:
+        return as_view(case, values(case), spmd.to_device)
+    if not case.pending:  # A view on a lazy device would be pending, so this one is on the host.
+        return spmd.to_device(as_view(case, values(case), lambda host: host))
     dims = list(range(len(case.shape)))
-    return spmd.to_device(values(case).flip(dims)).flip(dims)
+    return as_view(case, values(case).flip(dims), spmd.to_device).flip(dims)
 
 
 def _tiles(case: TensorCase, mesh: MeshCase) -> list[Tensor]:

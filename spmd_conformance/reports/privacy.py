@@ -78,4 +78,5 @@ def redacted(result: Result, words: Redact, script: Redact | None = None) -> Res
         summary=words(result.failure.summary),
         repro=result.failure.repro and (script or words)(result.failure.repro),
     )
-    return replace(result, message=words(result.message), failure=failure)
+    findings = [replace(finding, summary=words(finding.summary)) for finding in result.findings]
+    return replace(result, message=words(result.message), failure=failure, findings=findings)

@@ -46,6 +46,18 @@ class Failure(Struct):
     repro: str | None = None
 
 
+class Finding(Struct, omit_defaults=True):
+    """One way in which a test's cases went wrong, and the features that it needs, if any.
+
+    `kind` is that of a failure, "unsupported", or "unfinished" if the test was interrupted.
+    """
+
+    features: list[str]
+    kind: str
+    summary: str
+    deviation: str = ""
+
+
 class TestKey(Struct, frozen=True, order=True):
     """One test at one device count."""
 
@@ -72,6 +84,9 @@ class Result(Struct):
     seconds: float = 0
     deviations: list[str] = []
     failure: Failure | None = None
+    findings: list[Finding] = []
+    fed: dict[str, int] = {}
+    """How many of the cases had each feature. Under "core" are those that had none."""
 
     @property
     def key(self) -> TestKey:
@@ -102,6 +117,8 @@ class Environment(Struct):
     patches: list[str]
     options: dict[str, str]
     variables: dict[str, str]
+    without: list[str] = []
+    """The features that are not claimed."""
 
 
 class Suite(Struct, frozen=True):

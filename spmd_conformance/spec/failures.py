@@ -1,8 +1,10 @@
-"""The ways in which a case can fail. Deviation files and reports use these names."""
+"""The ways in which a case can fail. Deviation files and reports use these names.
+
+They are listed from the worst to the least.
+"""
 
 KINDS = {
     "values": "an element has the wrong value",
-    "zero_sign": "the values are right, but data movement changed the sign of a zero",
     "layout": "a device holds another tile than the requirement demands",
     "label": "the reported sharding disagrees with the shards",
     "replicas": "the holders of a tile do not have replica ids 0 to r-1",
@@ -14,6 +16,7 @@ KINDS = {
     "raises": "the backend raised an exception",
     "crash": "the worker died",
     "timeout": "the worker did not answer in time",
+    "zero_sign": "the values are right, but data movement changed the sign of a zero",
 }
 
 HEADLINES = {

@@ -17,12 +17,19 @@ MANIFEST = Path(__file__).with_name("manifest.jsonl")
 _DECIDING_CODE = ("cases", "compare", "engine", "programs", "reference", "spec")
 
 
+class FeatureUse(msgspec.Struct, frozen=True, array_like=True):
+    needed: tuple[str, ...]
+    """Every case of the test has these."""
+    optional: tuple[str, ...]
+
+
 class Entry(msgspec.Struct, frozen=True):
     test: str
     requirement: str
     weight: int | None
     profiles: tuple[Profile, ...]
     min_devices: int
+    features: dict[Profile, FeatureUse]
 
     def cases(self, depth: Depth, devices: int) -> int:
         return case_count(self.weight, depth, devices)
@@ -48,7 +55,9 @@ def planned(profile: Profile, device_counts: Iterable[int]) -> list[tuple[Entry,
 def code_digest() -> str:
     """The same in a checkout and in a wheel, whatever the line endings."""
     sources = [*sorted(SUITES.rglob("*.py")), MANIFEST]
-    sources += [PACKAGE / "backends" / name for name in ("readings.py", "reference.py")]
+    sources += [
+        PACKAGE / "backends" / name for name in ("readings.py", "reference.py", "shards.py")
+    ]
     sources += [path for room in _DECIDING_CODE for path in sorted((PACKAGE / room).rglob("*.py"))]
     total = hashlib.sha256()
     for path in sources:

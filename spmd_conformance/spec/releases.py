@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from spmd_conformance import __version__
 from spmd_conformance.spec import manifest
-from spmd_conformance.spec.depth import DEPTHS, MAX_DEVICES, Depth
+from spmd_conformance.spec.depth import DEPTHS, MAX_DEVICES, Depth, case_count
 from spmd_conformance.spec.profiles import Profile
 from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS, Level
 
@@ -35,6 +35,8 @@ class ListedTest(msgspec.Struct, frozen=True, omit_defaults=True):
     min_devices: int
     counts: dict[Depth, list[int]]
     """The cases on 1, 2, 3, ... devices. The last number holds for all larger counts."""
+    needs: dict[Profile, tuple[str, ...]] = {}
+    """The features without which it does not run."""
 
     def cases(self, depth: Depth, devices: int) -> int:
         return self.counts[depth][:devices][-1]
@@ -82,7 +84,8 @@ def current() -> Release:
             entry.requirement,
             entry.profiles,
             entry.min_devices,
-            _counts(replace(entry, test="", requirement="")),
+            _counts(entry.weight),
+            {profile: use.needed for profile, use in entry.features.items() if use.needed},
         )
         for name, entry in manifest.entries().items()
     }
@@ -91,9 +94,10 @@ def current() -> Release:
 
 
 @cache
-def _counts(entry: manifest.Entry) -> dict[Depth, list[int]]:
-    """Cached, since most entries are alike but for their names."""
-    counts = {depth: [entry.cases(depth, n + 1) for n in range(MAX_DEVICES)] for depth in DEPTHS}
+def _counts(weight: int | None) -> dict[Depth, list[int]]:
+    counts = {
+        depth: [case_count(weight, depth, n + 1) for n in range(MAX_DEVICES)] for depth in DEPTHS
+    }
     for numbers in counts.values():
         while len(numbers) > 1 and numbers[-1] == numbers[-2]:
             numbers.pop()

@@ -18,6 +18,13 @@ _AREA_OF_PREFIX = {
 }
 AREAS = tuple(_AREA_OF_PREFIX.values())
 
+_ABOUT_FEATURE = {
+    "to_local": [f"LOCAL-{number}" for number in range(1, 7)],
+    "scan": [f"SCAN-{number}" for number in range(1, 6)],
+    "snapshot": ["CKPT-1", "CKPT-2", "CKPT-3", "CKPT-5"],
+    "unequal-groups": ["COLL-11"],
+}
+
 
 class Requirement(NamedTuple):
     id: str
@@ -25,6 +32,11 @@ class Requirement(NamedTuple):
     text: str
     source: str
     profiles: tuple[Profile, ...] = PROFILES
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The features that it is about, beyond those that show in its cases."""
+        return frozenset(name for name, ids in _ABOUT_FEATURE.items() if self.id in ids)
 
     @property
     def area(self) -> str:
@@ -86,10 +98,11 @@ _ALL = (
        "and its source keeps its values.", _DTENSOR),
     _R("LAYOUT-13", "MUST", "`full_tensor` gives the whole value.", _DTENSOR),
     _R("LAYOUT-14", "MUST", "A `Partial` tensor has the value of the reduction of its ranks' "
-       "tensors, and keeps those tensors when it is cloned, redistributed or gathered.",
+       "tensors, also when it is cloned, redistributed or gathered.",
        _PLACEMENTS, _D),
-    _R("LAYOUT-15", "SHOULD", "A tensor that is split evenly in strides keeps its order when it "
+    _R("LAYOUT-15", "MUST", "A tensor that is split evenly in strides keeps its order when it "
        "is cloned, redistributed or gathered.", _PLACEMENTS, _D),
+    _R("LAYOUT-16", "MUST", "`redistribute` leaves the layout of its source as it was.", _DTENSOR),
 
     _R("LOCAL-1", "MUST", "`to_local` returns an ordinary tensor on the same device, with the "
        "whole value.", _TO_LOCAL, _G),
@@ -173,6 +186,9 @@ _ALL = (
        "had not stopped.", _LOADER),
     _R("CKPT-8", "MUST", "An asynchronous save stores the state as it was at the call.",
        _MANAGER),
+    _R("CKPT-9", "MUST", "A second save to a folder replaces the first.", _LOADER),
+    _R("CKPT-10", "MUST", "Loading a checkpoint that is missing, lacks a tensor or holds one of "
+       "another shape raises.", _LOADER),
 
     _R("PROG-1", "MUST", "After any sequence of supported steps, every live tensor has the "
        "values of the unsharded program, and any layout that a requirement fixes.", _SPMD_GUIDE),
@@ -181,6 +197,11 @@ _ALL = (
        "unsharded operator.", _SPMD_GUIDE),
     _R("OP-2", "MUST", "Training under data, FSDP-style and tensor parallel layouts gives the "
        "losses and weights of unsharded training.", _SPMD_ADVANCED),
+    _R("OP-3", "MUST", "An elementwise operator or a data-parallel product of operands that are "
+       "split evenly and alike gives a result that is split so, and leaves them as they were.",
+       _SPMD_ADVANCED),
+    _R("OP-4", "MUST", "A random operator gives each shard numbers of its own, and all replicas "
+       "of a shard the same.", _SPMD_GUIDE, _G),
 )
 # fmt: on
 
