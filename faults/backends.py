@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from faults.catalog import all_faults
+from spmd_conformance.backends.dtensor import DTensorBackend
 from spmd_conformance.backends.reference import DTensorReferenceBackend, ReferenceBackend
 from spmd_conformance.backends.xla import PatchedXlaBackend, XlaBackend
 
@@ -23,6 +24,10 @@ class Reference(Faulty, ReferenceBackend):
 
 
 class ReferenceDtensor(Faulty, DTensorReferenceBackend):
+    pass
+
+
+class Dtensor(Faulty, DTensorBackend):
     pass
 
 

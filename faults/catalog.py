@@ -1,8 +1,10 @@
 """The list of faults, and the means to write one."""
 
 import importlib
+import pkgutil
 from collections.abc import Callable
 from functools import partial, wraps
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -42,6 +44,7 @@ def around(owner, name):
 
 
 def all_faults():
-    for module in ("reference_tensors", "reference_features", "xla_tensors", "xla_features"):
-        importlib.import_module(f"faults.{module}")
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if module.name.startswith(("reference_", "xla_", "dtensor_", "blind_")):
+            importlib.import_module(f"faults.{module.name}")
     return _FAULTS

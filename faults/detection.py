@@ -15,6 +15,13 @@ _TIMEOUT = 60
 _START_TIMEOUT = 300
 
 
+class _NoScripts:
+    """A script would call the stock backend, which does not have the fault."""
+
+    def offer(self, *failure):
+        return None, ""
+
+
 def hunt(faults, device_counts, seed=0, every_requirement=False):
     """Yields each fault and device count, with the first catching result of each requirement.
 
@@ -32,6 +39,7 @@ def hunt(faults, device_counts, seed=0, every_requirement=False):
                         with closing(WorkerExecutor(choice, server, _TIMEOUT)) as runner:
                             known, _ = select((), True, runner.description.environment)
                             checks = CheckRunner(choice, runner, known, seed=seed, shrink_seconds=0)
+                            checks.scripts = _NoScripts()
                             caught = _catches(checks, fault, devices, every_requirement)
                         yield fault, devices, caught
 

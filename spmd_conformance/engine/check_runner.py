@@ -63,7 +63,6 @@ class CheckRunner:
         """Why no further test can run."""
         self.examples_must_fail = True
         """Whether a deviation's example that no longer fails is an error."""
-        self.tries_scripts = True
         name = hashlib.sha256(self.environment.backend.encode()).hexdigest()[:16]
         self._database = DirectoryBasedExampleDatabase(database / name) if database else None
         self._dead_tests = 0
@@ -218,7 +217,7 @@ class CheckRunner:
         failure = failure_of(found.result, first)
         if with_script:
             # The script of a known bug has been tried, for the page that lists it.
-            tried = self.tries_scripts and bool(found.result.unexplained)
+            tried = bool(found.result.unexplained)
             offer = self.scripts.offer(found.result, first, str(first), found.earlier, tried)
             failure.repro, caveat = offer
         lines = title, explain(found, mismatches, environment.profile), caveat
