@@ -27,6 +27,7 @@ class Operator(NamedTuple):
     """Its gradient goes to one of several equal elements, which 16 bits cannot keep apart."""
 
 
+VAST = (*LONG, "around 65536")
 ANY = ("spread", "special", "integers")
 FLOAT = ("spread", "special")
 MOVED = ("special", "integers")
@@ -59,7 +60,7 @@ def batch_norm(x, w, b, training, eps):
 
 
 OPERATORS = {
-    "add": Operator("ab ab", torch.add, {"alpha": (1, 3)}, ANY),
+    "add": Operator("ab ab", torch.add, {"alpha": (1, 3)}, ANY, VAST),
     "add-broadcast": Operator("ab b", lambda x, y: x + y, values=ANY),
     "sub": Operator("ab a1", torch.sub, {"alpha": (1, -2)}, ANY),
     "mul": Operator("abc bc", lambda x, y: x * y, values=ANY),
@@ -80,7 +81,7 @@ OPERATORS = {
     ),
     "sum": Operator("ab:above", lambda x: (x + 1).sum(), values=ANY),
     "sum-dim": Operator("abc", lambda x, **how: (x + 1).sum(**how), {**ALONG, **LAST}, ANY),
-    "mean": Operator("ab:above", torch.mean, values=FLOAT),
+    "mean": Operator("ab:above", torch.mean, values=FLOAT, sizes=VAST),
     "mean-dim": Operator("ab:above", torch.mean, {**DIM, "keepdim": (True, False)}, FLOAT),
     "prod": Operator("ab:above", torch.prod, ALONG, (), SMALL),
     "amax": Operator("ab:below", torch.amax, ALONG, ANY),
@@ -89,7 +90,7 @@ OPERATORS = {
     "max-dim": Operator(
         "ab:below", lambda x, **how: x.max(**how)[0], {**ALONG, **LAST}, ANY, selects=True
     ),
-    "argmax": Operator("ab:below", torch.argmax, ALONG, ("spread", "integers")),
+    "argmax": Operator("ab:below", torch.argmax, ALONG, ("spread", "integers"), VAST),
     "all": Operator("ab:above", lambda x, **how: (x > 0).all(**how), ALONG, ANY),
     "var": Operator("AB:above", torch.var, {**ALONG, "correction": (1, 0, 2)}),
     "norm": Operator("ab", torch.linalg.vector_norm, {**ALONG, **LAST, "ord": (2, 1, 3)}),
@@ -162,7 +163,7 @@ OPERATORS = {
         ("special",),
         cases=24,
     ),
-    "softmax": Operator("ab:below", torch.softmax, DIM, LOGITS),
+    "softmax": Operator("ab:below", torch.softmax, DIM, LOGITS, VAST),
     "log_softmax": Operator("ab:below", torch.log_softmax, LAST, LOGITS),
     "cross_entropy": Operator(
         "aB a:index",

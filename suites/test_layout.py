@@ -73,13 +73,19 @@ def test_unused_axes_replicate(x):
 
 
 def uneven(draw, tiles: Literal[TILES]):
-    x = draw.tensor(split=True, sizes=SMALL)
+    x = draw.tensor(split=True, sizes=SMALL, ranks=(1, 2, 2, 3))
     sizes = {
-        "short": lambda parts: parts * draw.pick([2, 3, 2, 9]) - 1,
+        "short": lambda parts: parts * draw.pick([2, 3, 2, 3, 9, 129, 1025], "tile") - 1,
         "empty": lambda parts: draw.integer(1, max(parts - 1, 1)),
         "short-then-empty": lambda parts: parts + 1,
     }
-    return {"x": x._replace(shape=tuple(sizes[tiles](parts) for parts in x.parts))}
+    # Only one dimension may be long.
+    first = x.parts.index(max(x.parts))
+    shape = [
+        sizes[tiles](n) if dim == first or tiles != "short" else 2 * n - 1
+        for dim, n in enumerate(x.parts)
+    ]
+    return {"x": x._replace(shape=tuple(shape))}
 
 
 @conformance("LAYOUT-4", uneven, each(tiles=TILES), cases=60)
@@ -231,7 +237,7 @@ def test_redistribute_leaves_its_source(x, target):
     return Program({"x": x}, body, same_layout())
 
 
-@conformance("LAYOUT-13", lambda draw: {"x": wrapper(draw)}, cases=8)
+@conformance("LAYOUT-13", lambda draw: {"x": wrapper(draw)}, cases=14)
 def test_full_tensor_is_the_whole_value(x):
     return Program({"x": x}, lambda spmd, x: {"whole": spmd.full_tensor(x)}, same_on_host())
 
@@ -251,7 +257,9 @@ def strided_shard(draw):
     mesh = draw.mesh(axes=[2])
     spec = draw.spell(mesh, draw.shuffled([[0, 1], []]))
     x = draw.tensor(mesh=mesh, spec=spec, even=True)
-    x = x._replace(split_factor=mesh.shape[1], memory="contiguous")
+    factor = max(mesh.shape[1], 2)
+    shape = tuple(size * factor // mesh.shape[1] for size in x.shape)
+    x = x._replace(shape=shape, split_factor=factor, memory="contiguous")
     return {"x": x, "target": other_placements(draw, x)}
 
 

@@ -57,9 +57,9 @@ class Planned(Random):
         covered, weights = self._covered, Counter(options)
 
         def worn(option: Hashable) -> tuple[bool, float, float]:
-            value = name, self._times[name], option
+            value, weight = (name, self._times[name], option), weights[option]
             met = covered[value] + sum(covered[earlier, value] for earlier in self._values)
-            return covered[value] > 0, met / weights[option], self._source.random()
+            return covered[value] > 0, met / weight, self._source.expovariate(weight)
 
         best = min(weights, key=worn)
         self._values.append((name, self._times[name], best))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from spmd_conformance.cases.choices import Choices
-from spmd_conformance.cases.types import Axis, MeshCase, Spec, TensorCase, itemsize
+from spmd_conformance.cases.types import Axis, MeshCase, Spec, TensorCase
 from spmd_conformance.spec.features import EVERYTHING, OF_DTYPE, Features
 from spmd_conformance.spec.profiles import GSPMD, Profile
 
@@ -25,15 +25,16 @@ MEMORY = ("transposed", "sliced", "offset", "expanded")
 SMALL = ("small",)
 MEDIUM = (*SMALL * 3, "around 8", "around 128")
 LONG = (*SMALL * 2, *MEDIUM, "around 1024")
-ANY_SIZE = (*LONG * 3, "3 MiB")
+ANY_SIZE = (*LONG * 6, "huge")
 """Devices work in tiles, so one dimension of each shard may lie on either side of their sizes."""
 
 LENGTHS = {
     "around 8": (9, 9, 8, 7, 17),
     "around 128": (129, 129, 128, 127, 200),
     "around 1024": (1025, 1025, 1024, 1023, 1500),
+    "around 65536": (65537, 65536),
 }
-_HUGE_BYTES = 3 << 20
+_HUGE_ELEMENTS = 600_000
 _MAX_DEVICES_FOR_HUGE = 8
 _MAX_ELEMENTS = 1 << 17
 _AXIS_NAMES = ("x", "y", "z", "w")
@@ -142,7 +143,6 @@ class Draw:
         parts: Sequence[int],
         even: bool | None = None,
         sizes: Sequence[str] = SMALL,
-        dtype: str = "float32",
     ) -> tuple[int, ...]:
         """Sizes for dimensions split into `parts`. Uneven sizes reach short and empty tiles."""
         if even is None:
@@ -152,15 +152,15 @@ class Draw:
             for count in parts
         ]
         if self.devices > _MAX_DEVICES_FOR_HUGE:
-            sizes = [size for size in sizes if size != "3 MiB"]
+            sizes = [size for size in sizes if size != "huge"]
         if shape and (size := self.pick(sizes, "size")) != "small":
             dim = self.pick(range(len(shape)), "long dimension")
             length = self.pick(LENGTHS[size]) if size in LENGTHS else 1024
             if math.prod(shape) * length > _MAX_ELEMENTS:
                 shape = list(map(min, shape, parts))
             shape[dim] = parts[dim]
-            if size == "3 MiB":
-                length = -(-_HUGE_BYTES // itemsize(dtype) // math.prod(shape))
+            if size == "huge":
+                length = -(-_HUGE_ELEMENTS // math.prod(shape))
             shape[dim] = shape[dim] * length - (not even)
         return tuple(shape)
 
@@ -187,7 +187,7 @@ class Draw:
         elif spec is None:
             spec = self.spec(mesh, len(shape or ()), split=split, sizes=shape or ())
         return TensorCase(
-            shape=self.shape(mesh.parts(spec), even, sizes, dtype) if shape is None else (*shape,),
+            shape=self.shape(mesh.parts(spec), even, sizes) if shape is None else (*shape,),
             dtype=dtype,
             mesh=mesh,
             spec=spec,

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from spmd_conformance.cases.types import TensorCase
 
+# A huge tensor repeats a block, which is far quicker. Its length is prime, unlike a tile's.
+_MAX_COMPUTED, _BLOCK = 500_000, 8191
+
 
 def values(case: TensorCase) -> Tensor:
     """A new host tensor.
@@ -34,8 +37,12 @@ def values(case: TensorCase) -> Tensor:
         row = values(case._replace(shape=(1, *case.shape[1:]), memory="contiguous"))
         return row.expand(case.shape).clone(memory_format=torch.contiguous_format)
     dtype = getattr(torch, case.dtype)
-    flat = _flat(case, dtype, math.prod(case.shape))
-    return (flat if flat.dtype == dtype else flat.to(dtype)).reshape(case.shape).clone()
+    count = math.prod(case.shape)
+    flat = _flat(case, dtype, count if count <= _MAX_COMPUTED else _BLOCK)
+    flat = flat if flat.dtype == dtype else flat.to(dtype)
+    if count > _MAX_COMPUTED:
+        flat = flat.repeat(count // _BLOCK + 1)[:count]
+    return flat.reshape(case.shape).clone()
 
 
 def as_view(case: TensorCase, whole: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
