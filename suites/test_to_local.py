@@ -228,4 +228,6 @@ def test_local_gradients_stay_on_their_ranks(x, how):
             sum(losses[1:], losses[0]).backward()
         return {"x.grad": tensor.grad}
 
-    return Program({"tensor": leaf(x)}, body, same_layout("exact"))
+    # A gradient that is said to be `Partial` may stay a pending sum.
+    demand = same_values("exact") if how == "partial" else same_layout("exact")
+    return Program({"tensor": leaf(x)}, body, demand)

@@ -5,6 +5,7 @@ reads and writes. How much an element moves tells the size of the terms that mad
 the operators are. Rounding, in any order, moves it by a like multiple of its dtype's precision.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,12 @@ _SAMPLES = 16
 
 aten = torch.ops.aten
 # Inside these, terms cancel that are larger than their operands and their result show.
-_IN_STEPS: Any = get_decompositions([aten._log_softmax, aten.gelu, aten.gelu_backward])
+_IN_STEPS: Any = get_decompositions(
+    [
+        *(aten._log_softmax, aten._log_softmax_backward_data, aten._softmax_backward_data),
+        *(aten.gelu, aten.gelu_backward, aten.silu_backward, aten.native_layer_norm_backward),
+    ]
+)
 
 
 class Rounding:
@@ -44,6 +50,8 @@ class Rounding:
         `rounded` is the reference's result, computed in `dtype`.
         """
         tolerance = max(TOLERANCES[dtype], TOLERANCES[self._precision])
+        # The devices may add up their parts one after another, rounding each time.
+        tolerance *= math.sqrt(max(self._job.devices / 8, 1))
         # Devices may flush what is smaller to zero.
         least = max(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
         yield rounded, _size(rounded) * tolerance / 2
@@ -58,7 +66,7 @@ class Rounding:
 
     def _output(self, name: str, sample: int, dtype: str) -> np.ndarray:
         if (sample, dtype) not in self._runs:
-            noise = _Noise(sample, torch.finfo(getattr(torch, dtype)).tiny)
+            noise = _Noise(sample, dtype)
             oracle = Unsharded(self._profile, self._job.devices, noise.widened)
             self._runs[sample, dtype] = run(oracle, self._job, around_body=noise)
         return self._runs[sample, dtype][name].reading.shards[0].data
@@ -69,11 +77,12 @@ def _size(array: np.ndarray) -> np.ndarray:
 
 
 class _Noise(TorchDispatchMode):
-    """Sample 0 has none. Below `tiny`, rounding errors no longer shrink with the value."""
+    """Sample 0 has none."""
 
-    def __init__(self, sample: int, tiny: float) -> None:
+    def __init__(self, sample: int, dtype: str) -> None:
         super().__init__()
-        self._sample, self._tiny = sample, tiny
+        self._sample, self._tolerance = sample, TOLERANCES[dtype]
+        self._tiny = torch.finfo(getattr(torch, dtype)).tiny
 
     def widened(self, host: Tensor) -> Tensor:
         """Ranks call this from their own threads, which the mode does not reach."""
@@ -86,7 +95,9 @@ class _Noise(TorchDispatchMode):
         # From the bits, so that equal elements move alike and ties stay ties.
         mixed = (plain.view(torch.int64) >> 28) * 0x2545F4914F6CDD1D + self._sample
         share = ((mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D).double() / 2**63
-        size = plain.abs().nan_to_num(posinf=0).clamp(min=self._tiny) * (plain != 0)
+        size = plain.abs().nan_to_num(posinf=0)
+        # What is too small for the dtype may be lost altogether.
+        size = torch.where(size < self._tiny, size / self._tolerance, size)
         return tensor + share * size * _NOISE
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

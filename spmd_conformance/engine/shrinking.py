@@ -65,7 +65,7 @@ def shrink(
         database=None,
         deadline=None,
         derandomize=True,
-        max_examples=1,
+        max_examples=5,  # It tries the simplest case first.
         phases=[Phase.generate, Phase.shrink],
         print_blob=False,
         report_multiple_bugs=False,
