@@ -64,10 +64,10 @@ def xla_checks():
 def time_placing(checks, shape, devices):
     mesh = MeshCase((devices,), ("x",), tuple(range(devices)))
     started = time.perf_counter()
-    verdict = checks.judge(all_checks()[PLACING], devices)(
+    result = checks.case_runner(all_checks()[PLACING], devices).run(
         {"x": TensorCase(shape, "float32", mesh, ("x", None))}
     )
-    assert not verdict.unexplained, verdict.unexplained
+    assert not result.unexplained, result.unexplained
     return time.perf_counter() - started
 
 

@@ -41,7 +41,7 @@ def _scripted_servers(tmp_path_factory):
 
 @pytest.fixture
 def scripted(_scripted_servers):
-    """Makes an CheckRunner of a backend that misbehaves as `scripted.write_script` describes."""
+    """Makes a CheckRunner of a backend that misbehaves as `scripted.write_script` describes."""
     from scripted import choice_of, write_script
 
     from spmd_conformance.engine.check_runner import CheckRunner
@@ -56,8 +56,15 @@ def scripted(_scripted_servers):
         runner = WorkerExecutor(choice, Server(server.folder, patience), timeout)
         stack.callback(runner.close)
         made = CheckRunner(choice, runner, **{"depth": "quick", "shrink_seconds": 0, **settings})
+        stack.callback(made.scripts.close)
         made.script, made.server = script, server
         return made
 
     with contextlib.ExitStack() as stack:
         yield checks
+
+
+@pytest.fixture
+def script_folders(tmp_path, monkeypatch):
+    """For tests that run scripts, which leave their temporary folders behind."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -10,6 +10,8 @@ import torch
 
 from spmd_conformance.backends.local_ranks import LocalRanks
 from spmd_conformance.backends.protocol import Backend, Devices, Unsupported
+from spmd_conformance.programs.demands import same_on_host
+from spmd_conformance.programs.program import Program
 from spmd_conformance.spec.profiles import GSPMD
 
 NAMES = tuple(f"FAKE:{rank}" for rank in range(4))
@@ -52,6 +54,10 @@ class Launched(Backend):
 
     def on_every_rank(self, function):
         return self._group.run(function)
+
+
+def on_each_rank(function, **arguments):
+    return Program({}, partial(function, **arguments), same_on_host())
 
 
 def identify(rank):

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import torch
+from on_reference import templates
 
 from spmd_conformance.backends.protocol import Unsupported
 from spmd_conformance.backends.reference import ReferenceBackend
@@ -137,6 +138,9 @@ class Scripted(ReferenceBackend):
             "none": None,
         }
         return lies.get(self.act("start"), devices)
+
+    def script_source(self):
+        return templates(self.profile)
 
     def reset(self):
         self.act("reset")

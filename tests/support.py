@@ -17,6 +17,7 @@ import pytest
 from hypothesis.database import InMemoryExampleDatabase
 
 from spmd_conformance.backends.registry import BUILT_IN
+from spmd_conformance.cases.choices import Random
 from spmd_conformance.cases.draw import Draw
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
@@ -48,7 +49,7 @@ def reference_runner(profile="gspmd"):
 
 
 def drawing(devices, profile="gspmd", seed=0):
-    return Draw(random.Random(seed).randrange, devices, profile)
+    return Draw(Random(random.Random(seed)), devices, profile)
 
 
 def swept(name, count, seed=0, devices=4, profile="gspmd"):

@@ -64,11 +64,13 @@ BASICS = {"errors", "files", "imports", "locations", "hardware", "__version__"}
 MAY_IMPORT = {
     "spec": set(),
     "workers": set(),
-    "reference": {"spec"},
+    "reference": {"spec", "cases"},
     "cases": {"spec"},
     "backends": {"spec", "cases", "reference", "patches"},
-    "compare": {"spec", "cases", "backends"},
-    "suites": {"spec", "cases", "backends", "compare"},
+    "programs": {"spec", "cases", "reference", "backends"},
+    "compare": {"spec", "cases", "backends", "programs"},
+    "repro": {"spec", "workers", "cases", "backends", "programs", "compare"},
+    "suites": {"spec", "cases", "programs"},
 }
 
 

@@ -6,10 +6,14 @@ import torch
 
 from spmd_conformance.backends.protocol import Unsupported
 from spmd_conformance.backends.readings import reading_of, shard_of, unsplit_reading
+from spmd_conformance.backends.shards import whole as assembled
 from spmd_conformance.compare.hlo import places
 from spmd_conformance.compare.mismatches import compare
+from spmd_conformance.compare.rounding import Rounding
 from spmd_conformance.engine.outcomes import merge_observations
-from spmd_conformance.programs.observations import Label, Observed, refused
+from spmd_conformance.programs.demands import Demand, raises, same_layout, same_values
+from spmd_conformance.programs.observations import Label, Observed, observe
+from spmd_conformance.programs.program import Job, Program
 from spmd_conformance.reference import Mesh, shard
 
 WHOLE = torch.arange(1.0, 11.0).reshape(5, 2)
@@ -38,9 +42,19 @@ def with_shards(*devices):
     return reading()._replace(shards=tuple(reading().shards[device] for device in devices))
 
 
-def kinds(seen, right=None, match="bits", layout=True, precision="float64"):
-    sides = [{"x": Observed(side, match, layout)} for side in (right or reading(), seen)]
-    return [mismatch.kind for mismatch in compare(*sides, 4, precision)]
+def unchanged(x):
+    return Program({"x": x}, lambda spmd, x: {"x": x}, same_values("close"))
+
+
+def compared(expected, observed, padded=True, rounding=None):
+    return [mismatch.kind for mismatch in compare(expected, observed, 4, padded, rounding)]
+
+
+def kinds(seen, right=None, match="bits", layout=True, precision="float64", padded=True):
+    right = right or reading()
+    sides = [{"x": Observed(side, Demand("tensor", match, layout))} for side in (right, seen)]
+    job = Job(unchanged, {"x": torch.from_numpy(assembled(right))}, "spmd", 4)
+    return compared(*sides, padded, Rounding(job, "gspmd", precision))
 
 
 FAULTS = {
@@ -116,6 +130,13 @@ def test_dtensor_replicas_are_compared_device_by_device():
     assert kinds(same, differing) == ["values"]
 
 
+@pytest.mark.parametrize("layout", [True, False])
+def test_an_oversize_dtensor_shard_fails_though_its_values_are_right(layout):
+    right = reading(profile="dtensor")
+    seen = changed(3, right, data=np.pad(right.shards[3].data, [(0, 1), (0, 0)]))
+    assert kinds(seen, right, layout=layout, padded=False) == ["shards"]
+
+
 NAN, INF = float("nan"), float("inf")
 
 
@@ -163,9 +184,9 @@ def test_stated_precision_widens_only_close_results():
 
 
 def test_the_backend_cannot_lower_what_is_demanded():
-    right, seen = Observed(reading(), "bits", True), reading(WHOLE + 1e-6, (None, None))
-    found = compare({"x": right}, {"x": Observed(seen, "close", False)}, 4, "float64")
-    assert [mismatch.kind for mismatch in found] == ["values", "layout"]
+    right, seen = Observed(reading(), same_layout()), reading(WHOLE + 1e-6, (None, None))
+    found = compared({"x": right}, {"x": Observed(seen, same_values("close"))})
+    assert found == ["values", "layout"]
 
 
 @pytest.mark.parametrize(
@@ -174,18 +195,18 @@ def test_the_backend_cannot_lower_what_is_demanded():
         ({"x": True}, {"x": 1}),
         ({"x": None}, {}),
         ({"x": 1}, {"x": 1, "y": 1}),
-        ({"x": None}, {"x": Observed(reading(), "bits", True)}),
-        ({"x": Observed(reading(), "bits", True)}, {"x": None}),
+        ({"x": None}, {"x": Observed(reading(), same_layout())}),
+        ({"x": Observed(reading(), same_layout())}, {"x": None}),
         ({"x": True}, merge_observations([{"x": True}, {"x": False}])),
     ],
 )
 def test_other_results_must_be_equal(right, seen):
-    assert [mismatch.kind for mismatch in compare(right, seen, 4, "float64")] == ["result"]
+    assert compared(right, seen) == ["result"]
 
 
 def test_a_program_that_observes_nothing_cannot_pass():
     with pytest.raises(ValueError, match="observes nothing"):
-        compare({}, {}, 4, "float64")
+        compared({}, {})
 
 
 @pytest.mark.parametrize(
@@ -199,7 +220,7 @@ def test_a_program_that_observes_nothing_cannot_pass():
 )
 def test_announced_layouts(seen, found):
     sides = [{"x": Label(text, (8,))} for text in ("{devices=[4]0,1,2,3}", seen)]
-    assert [mismatch.kind for mismatch in compare(*sides, 4, "float64")] == found
+    assert compared(*sides) == found
 
 
 @pytest.mark.parametrize(
@@ -224,6 +245,9 @@ def test_impossible_labels_are_refused(label):
 def test_unsupported_is_not_a_refusal():
     def unsupported():
         raise Unsupported
+
+    def refused(attempt):
+        return observe(None, attempt, raises())
 
     assert refused(lambda: 1 / 0)
     assert not refused(lambda: None)

@@ -14,12 +14,14 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from spmd_conformance.backends.dtensor import DTensorBackend
 from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.backends.registry import BUILT_IN
-from spmd_conformance.cases.types import MeshCase
+from spmd_conformance.cases import types
+from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.compare.mismatches import compare
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.executors import WorkerExecutor
-from spmd_conformance.engine.outcomes import Failed, Job, Returned
-from spmd_conformance.programs.observations import valued
+from spmd_conformance.engine.outcomes import Returned
+from spmd_conformance.programs.demands import same_layout, same_result, same_values
+from spmd_conformance.programs.program import Job, Program
 
 PAIR = MeshCase((2,), ("x",), (0, 1))
 
@@ -31,11 +33,23 @@ def run():
         serving(choice) as server,
         contextlib.closing(WorkerExecutor(choice, server, PATIENCE)) as runner,
     ):
-        yield lambda program, **inputs: runner.run(Job(program, inputs, "spmd", 2))
+        yield lambda test, devices=2, **case: runner.run(Job(test, case, "spmd", devices))
 
 
-def whole(spmd, value):
-    return {"x": valued(spmd, spmd.shard(spmd.to_device(torch.tensor(value)), PAIR, (None,)))}
+def results_of(function, **arguments):
+    """`function` gives plain values by name."""
+
+    def body(spmd):
+        return {name: lambda v=value: v for name, value in function(spmd, **arguments).items()}
+
+    return Program({}, body, same_result())
+
+
+def whole(value):
+    def body(spmd, x):
+        return {"x": spmd.shard(x, PAIR, (None,))}
+
+    return Program({"x": torch.tensor(value)}, body, same_values())
 
 
 def assembled(spmd, size, placement, by_rank):
@@ -45,8 +59,8 @@ def assembled(spmd, size, placement, by_rank):
     return DTensor.from_local(local, mesh, [placement], shape=(size,), stride=(1,))
 
 
-def read_assembled(spmd, **parts):
-    return {"x": valued(spmd, assembled(spmd, **parts))}
+def read_assembled(**parts):
+    return Program({}, lambda spmd: {"x": assembled(spmd, **parts)}, same_values())
 
 
 def placements_of_assembled(spmd, **parts):
@@ -72,14 +86,57 @@ READINGS = {
 def test_reading_shows_a_shard_that_disagrees_with_its_claim(run, value, placement, by_rank, kinds):
     right = reference_runner("dtensor").run(Job(whole, {"value": value}, "spmd", 2))
     seen = run(read_assembled, size=len(value), placement=placement, by_rank=by_rank)
-    mismatches = compare(right.observations, seen.observations, 2, "float64")
+    mismatches = compare(right.observations, seen.observations, 2, False, None)
     assert [mismatch.kind for mismatch in mismatches] == kinds
 
 
 def test_a_pending_sum_is_not_reported_as_replicated(run):
-    outcome = run(placements_of_assembled, size=1, placement=Partial(), by_rank=([1], [2]))
-    assert isinstance(outcome, Failed)
-    assert "not all Shard or Replicate" in outcome.summary
+    parts = {"size": 1, "placement": Partial(), "by_rank": ([1], [2])}
+    outcome = run(results_of, function=placements_of_assembled, **parts)
+    assert outcome.observations == {"placements": (types.Partial("sum"),)}
+
+
+def placed(x):
+    def body(spmd, x):
+        return {"x": x, "whole": spmd.redistribute(x, case.mesh, (None,) * len(case.mesh.shape))}
+
+    case = x
+    return Program({"x": x}, body, same_layout())
+
+
+SQUARE = MeshCase((2, 2), ("x", "y"), (0, 1, 2, 3))
+TERMS = TensorCase((4, 3), "float32", SQUARE, ("x", None), "small", reduction="sum")
+STRIDES = TensorCase((8, 2), "float32", SQUARE, (("x", "y"), None), split_factor=2)
+
+
+def differences(run, ours, theirs):
+    right = reference_runner("dtensor").run(Job(placed, {"x": ours}, "spmd", 4))
+    seen = run(placed, 4, x=theirs)
+    assert isinstance(seen, Returned), seen
+    found = compare(right.observations, seen.observations, 4, False, None)
+    return {(mismatch.subject, mismatch.kind) for mismatch in found}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(TERMS._replace(reduction=op) for op in ("sum", "avg", "max", "min", "product")),
+        TERMS._replace(spec=(None, None)),
+        STRIDES,
+    ],
+    ids=lambda case: str(case.placements),
+)
+def test_partial_and_strided_layouts_agree_with_the_reference(run, case):
+    assert differences(run, case, case) == set()
+
+
+def test_another_reduction_is_a_wrong_layout_with_wrong_values(run):
+    found = differences(run, TERMS, TERMS._replace(reduction="max"))
+    assert found == {("x", "layout"), ("x", "values"), ("whole", "values")}
+
+
+def test_slices_in_place_of_strides_are_a_wrong_layout(run):
+    assert differences(run, STRIDES, STRIDES._replace(split_factor=1)) == {("x", "layout")}
 
 
 def place_on(spmd, mesh):
@@ -92,13 +149,17 @@ def place_on(spmd, mesh):
 def test_meshes_with_the_same_rows_share_their_groups(run):
     shapes = [(1, 2), (2, 1), (1, 2, 1), (2, 1, 1, 1)]
     meshes = [MeshCase(shape, tuple("xyzw"[: len(shape)]), (0, 1)) for shape in shapes]
-    assert len({run(place_on, mesh=mesh).observations[0] for mesh in meshes}) == 1
+    assert (
+        len({run(results_of, function=place_on, mesh=mesh).observations[0] for mesh in meshes}) == 1
+    )
 
 
 def test_many_meshes_stay_within_the_usual_limit_of_open_files(run):
     # Meshes without names share nothing, and these need 284 groups.
     shapes = [(*[1] * at, 2, *[1] * (axes - at - 1)) for axes in range(2, 10) for at in range(axes)]
-    outcomes = [run(place_on, mesh=MeshCase(shape, None, (0, 1))) for shape in shapes]
+    outcomes = [
+        run(results_of, function=place_on, mesh=MeshCase(shape, None, (0, 1))) for shape in shapes
+    ]
     assert [outcome for outcome in outcomes if not isinstance(outcome, Returned)] == []
     assert 2 <= len({outcome.observations[0][0] for outcome in outcomes}) <= 6
 
@@ -109,7 +170,7 @@ def addresses(spmd):
 
 
 def test_ranks_use_loopback_only(run):
-    assert run(addresses).observations["addresses"] in (["127.0.0.1"], ["::1"])
+    assert run(results_of, function=addresses).observations["addresses"] in (["127.0.0.1"], ["::1"])
 
 
 def hardware(monkeypatch, count):

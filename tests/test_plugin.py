@@ -9,7 +9,7 @@ from scripted import options_for
 from support import SMALL, run_here
 
 from spmd_conformance.backends.reference import ReferenceBackend
-from spmd_conformance.engine.case_runner import Judge
+from spmd_conformance.engine.case_runner import CaseRunner
 from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin import items
 from spmd_conformance.plugin.ids import item_name, key_of
@@ -38,13 +38,13 @@ example.inputs = "{'x': TensorCase((4,), 'int8', MeshCase((4,), None, (0, 1, 2, 
 @pytest.fixture
 def cases_run(monkeypatch):
     """The inputs that reach the backend, by test."""
-    seen, judge = {}, Judge.__call__
+    seen, run = {}, CaseRunner.run
 
     def recording(self, inputs):
         seen.setdefault((self.check.name, self.devices), []).append(repr(inputs))
-        return judge(self, inputs)
+        return run(self, inputs)
 
-    monkeypatch.setattr(Judge, "__call__", recording)
+    monkeypatch.setattr(CaseRunner, "run", recording)
     return seen
 
 
@@ -143,7 +143,8 @@ def test_results_reach_the_report_the_summary_and_junit(mixed):
     assert [deviation.id for deviation in run.report.deviations] == ["wrong-vectors"]
     assert re.search(r"^layout +\d+ \(1 FAILED, 1 known\)$", run.output, re.M)
     assert "wrong-vectors (LAYOUT-3): Vectors come out wrong." in run.output
-    assert re.search(r"^LAYOUT-4 .*4 CPU devices\)\nx = float32.*\nvalues: x: ", run.output, re.M)
+    message = r"^Wrong values.*4 CPU devices\)\.\nLAYOUT-4 .*\nx = float32.*\nvalues: x: "
+    assert re.search(message, run.output, re.M)
     outcomes = {
         case.find(".//property[@name='requirement']").get("value"): [c.tag for c in case][1:]
         for case in ElementTree.parse(folder / "junit.xml").iter("testcase")

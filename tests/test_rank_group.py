@@ -10,7 +10,8 @@ from support import serving
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
 from spmd_conformance.engine.executors import WorkerExecutor
-from spmd_conformance.engine.outcomes import Job, Refused
+from spmd_conformance.engine.outcomes import Refused
+from spmd_conformance.programs.program import Job
 from spmd_conformance.workers.endings import has_ended
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="hardware runs need Linux")
@@ -38,15 +39,19 @@ def start(served):
         yield runner
 
 
+def job_of(function, **arguments):
+    return Job(fake_launch.on_each_rank, {"function": function, **arguments}, "ranks", 4)
+
+
 def by_rank(runner, name):
-    seen = runner.run(Job(fake_launch.identify, {}, "ranks", 4)).observations
+    seen = runner.run(job_of(fake_launch.identify)).observations
     return [seen[f"{name} on rank {rank}"].reading.shards[0].data.item() for rank in range(4)]
 
 
 def fail(runner, how):
     """The outcome, once it is sure that the group was ended and replaced."""
     before = by_rank(runner, "pid")
-    outcome = runner.run(Job(fake_launch.fail_on_rank_2, {"how": how}, "ranks", 4))
+    outcome = runner.run(job_of(fake_launch.fail_on_rank_2, how=how))
     assert all(map(has_ended, before))  # Or they would still hold their chips.
     assert by_rank(runner, "rank") == [0, 1, 2, 3]
     return outcome
@@ -90,14 +95,14 @@ def test_a_stuck_rank_is_a_timeout_that_names_it(start):
 
 
 def test_a_timeout_shows_the_ranks_of_every_late_process(start):
-    outcome = start(timeout=1).run(Job(fake_launch.hang, {}, "ranks", 4))
+    outcome = start(timeout=1).run(job_of(fake_launch.hang))
     assert all(f"rank {rank} is still in wait" in outcome.detail for rank in range(4))
 
 
 def test_processes_that_fail_alike_are_replaced_too(start):
     runner = start()
     before = by_rank(runner, "pid")
-    outcome = runner.run(Job(fake_launch.fail_on_even_ranks, {}, "ranks", 4))
+    outcome = runner.run(job_of(fake_launch.fail_on_even_ranks))
     assert outcome.summary == "ValueError: bad shape"
     assert all(map(has_ended, before))
 

@@ -11,7 +11,7 @@ from support import drawing, reference_runner, serving
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.notation import facts
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.case_runner import Judge
+from spmd_conformance.engine.case_runner import CaseRunner
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.reference import Mesh, run_ranks, shard
@@ -44,15 +44,15 @@ def agreements(gloo, requirement, cases):
     reference, agreed = reference_runner("dtensor"), 0
     for check in all_checks().values():
         if check.requirement.id == requirement and check.applies("dtensor", 4):
-            judge = Judge(check, 4, reference, gloo, ())
+            runner = CaseRunner(check, 4, reference, gloo, ())
             draw = drawing(4, "dtensor", check.name)
             for _ in range(cases):
                 inputs = check.draw(draw)
                 while torch_is_wrong(requirement, inputs):
                     inputs = check.draw(draw)
-                verdict = judge(inputs)
-                assert verdict.kind in (None, "raises"), (verdict.job, verdict.unexplained)
-                agreed += verdict.kind is None and verdict.unsupported is None
+                result = runner.run(inputs)
+                assert result.kind in (None, "raises"), (result.job, result.unexplained)
+                agreed += result.kind is None and result.unsupported is None
     return agreed
 
 

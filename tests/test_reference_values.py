@@ -9,15 +9,24 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from spmd_conformance.backends.protocol import Backend, Setup
 from spmd_conformance.backends.readings import unsplit_reading
+from spmd_conformance.cases.types import Partial, Strided
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.outcomes import Job, Returned
+from spmd_conformance.engine.outcomes import Returned
 from spmd_conformance.programs.observations import Label, Observed
+from spmd_conformance.programs.program import run
 from spmd_conformance.spec.profiles import PROFILES
 from spmd_conformance.spec.requirements import AREAS
 
 # These have no meaning without shards: refusals, placements, and each rank's local tensor.
 ABOUT_SHARDS = {"LAYOUT-7", "LAYOUT-8", "LAYOUT-11", "LOCAL-8", "LOCAL-9"}
 DEVICE_COUNTS = {"programs": [3, 4, 8] * 8, "propagation": [4]}
+REDUCE = {
+    "sum": torch.sum,
+    "avg": torch.mean,
+    "max": torch.amax,
+    "min": torch.amin,
+    "product": torch.prod,
+}
 
 
 class Unsharded(Backend):
@@ -32,6 +41,20 @@ class Unsharded(Backend):
 
     shard = constrain = clear_sharding = _same
     to_device = to_host = full_tensor = redistribute = _copy
+
+    def from_local(self, tiles, mesh, placements, shape):
+        def joined(parts, placement):
+            if isinstance(placement, Partial):
+                return REDUCE[placement.op](torch.stack(parts), 0).to(parts[0].dtype)
+            if isinstance(placement, Strided):
+                pieces = [part.chunk(placement.split_factor, placement.dim) for part in parts]
+                return torch.cat(sum(zip(*pieces, strict=True), ()), placement.dim)
+            return parts[0] if placement is None else torch.cat(parts, placement)
+
+        parts = [tiles[device] for device in mesh.devices]
+        for size, placement in zip(mesh.shape[::-1], placements[::-1], strict=True):
+            parts = [joined(parts[at : at + size], placement) for at in range(0, len(parts), size)]
+        return parts[0].clone()
 
     def read(self, tensor):
         return unsplit_reading(tensor)
@@ -74,18 +97,20 @@ class Unsharded(Backend):
 
 def assert_shards_hold(observed, plain, where):
     """Compares with numpy alone, so that a fault in our comparer cannot hide one here."""
-    reading, whole = observed.reading, plain.reading.shards[0].data
+    reading, whole = observed.gathered or observed.reading, plain.reading.shards[0].data
     assert (reading.shape, reading.dtype) == (plain.reading.shape, plain.reading.dtype), where
     covered = np.zeros(reading.shape, bool)
     for shard in reading.shards:
         tile = (*(slice(*bounds) for bounds in shard.indices), ...)
+        if shard.positions:
+            tile = np.ix_(*map(list, shard.positions))
         held = shard.data[(*map(slice, whole[tile].shape), ...)]
         covered[tile] = True
-        if observed.match == "close":
+        if observed.demand.match == "close":
             np.testing.assert_allclose(held, whole[tile], rtol=1e-5, atol=1e-5, err_msg=where)
         else:
             np.testing.assert_array_equal(held, whole[tile], err_msg=where)
-        if observed.match == "bits":
+        if observed.demand.match == "bits":
             assert (np.signbit(held) == np.signbit(whole[tile])).all(), where
     assert covered.all(), where
 
@@ -107,9 +132,10 @@ def test_reference_agrees_with_unsharded_torch(area, profile, tmp_path):
             continue
         for seed, devices in enumerate(DEVICE_COUNTS.get(area, [3, 4, 8])):
             inputs = check.draw(drawing(devices, profile, f"{check.name} {seed}"))
-            outcome = reference.run(Job(check.test, inputs, check.mode, devices))
+            job = check.job(inputs, devices)
+            outcome = reference.run(job)
             assert isinstance(outcome, Returned), (check.name, inputs, outcome)
-            plain = check.test(Unsharded(profile, tmp_path / f"{number}-{seed}"), **inputs)
+            plain = run(Unsharded(profile, tmp_path / f"{number}-{seed}"), job)
             assert outcome.observations.keys() == plain.keys()
             for name, observed in outcome.observations.items():
                 where = f"{name} in {check.name} with {inputs}"

@@ -108,13 +108,13 @@ REMOTE_PLUGIN = """
 import os
 def pytest_runtest_setup(item):
     checks = item.collection.checks
-    examine = type(checks).examine
+    run = type(checks).run
     def with_script(check, devices):
-        result = examine(checks, check, devices)
+        result = run(checks, check, devices)
         if result.failure:
             result.failure.repro += f"# seed {checks.seed} in {os.getcwd()}"
         return result
-    checks.examine = with_script
+    checks.run = with_script
 """
 
 

@@ -1,6 +1,8 @@
 """Whatever a backend does to its worker is the result of one case, and the run goes on."""
 
 import contextlib
+import functools
+import math
 import random
 import subprocess
 import sys
@@ -9,21 +11,28 @@ import threading
 import psutil
 import pytest
 from scripted import LAST_WORDS, marks, write_script
-from support import drawing, wait_until
+from support import drawing, reference_choice, reference_runner, wait_until
 
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine import runners
+from spmd_conformance.engine import executors
+from spmd_conformance.engine.check_runner import CheckRunner
 from spmd_conformance.workers.endings import has_ended
 
 CHECK = all_checks()["test_layout.py::test_unused_axes_replicate"]
-CASES = 14
-"""Of `CHECK`, at quick depth on 3 or 4 devices."""
+
+
+@functools.cache
+def all_cases(devices=4):
+    """How many cases of `CHECK` a faultless backend gets."""
+    return (
+        CheckRunner(reference_choice(), reference_runner(), depth="quick").run(CHECK, devices).cases
+    )
 
 
 def assert_recovers(checks, devices=4):
     write_script(checks.script)
     result = checks.run(CHECK, devices)
-    assert (result.status, result.cases) == ("pass", CASES), result.message
+    assert (result.status, result.cases) == ("pass", all_cases(devices)), result.message
 
 
 def workers_of(checks):
@@ -67,7 +76,7 @@ def test_a_hang_is_a_timeout_that_says_where(scripted, fault, word):
 
 def test_a_hung_workers_children_die_with_it(scripted):
     checks = scripted("hang with a child", timeout=2)
-    thread = threading.Thread(target=checks.examine, args=(CHECK, 4))
+    thread = threading.Thread(target=checks.run, args=(CHECK, 4))
     thread.start()
     children = []
 
@@ -105,7 +114,7 @@ def test_an_interrupted_case_leaves_no_reply_for_the_next(scripted):
         raise KeyboardInterrupt
 
     checks = scripted()
-    job = checks.judge(CHECK, 4).job(CHECK.draw(drawing(4)))
+    job = CHECK.job(CHECK.draw(drawing(4)), 4)
     with pytest.raises(KeyboardInterrupt):
         checks.backend.run(job, meanwhile=interrupt)
     assert_recovers(checks)
@@ -114,7 +123,7 @@ def test_an_interrupted_case_leaves_no_reply_for_the_next(scripted):
 def test_a_worker_that_cannot_reset_is_replaced(scripted):
     checks = scripted("raise", "reset")
     assert checks.run(CHECK, 4).status == "pass"
-    assert len(marks(checks.script.parent)) == CASES
+    assert len(marks(checks.script.parent)) == all_cases()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +133,7 @@ def test_unsupported_in_any_case_is_not_a_pass(scripted, at, when):
     checks = scripted("unsupported", at, when=when)
     result = checks.run(CHECK, 4)
     assert (result.status, result.message) == ("unsupported", "not here")
-    assert result.cases < CASES
+    assert result.cases < all_cases()
     assert len(marks(checks.script.parent)) == 1
 
 
@@ -208,20 +217,25 @@ def test_workers_killed_at_random_lose_no_result(scripted, kind):
     results = [checks.run(CHECK, 3) for _ in range(12) if not checks.stopped]
     assert {result.status for result in results} == {"pass", "crash"}
     for result in results:
-        assert result.cases == CASES if result.status == "pass" else "SIGKILL" in result.message
+        if result.status == "pass":
+            assert result.cases == all_cases(3)
+        else:
+            assert "SIGKILL" in result.message
 
 
 @pytest.mark.parametrize(
-    ("limits", "workers"),
-    [({}, 1), ({"MAX_JOBS_PER_WORKER": 10}, 6), ({"MAX_WORKER_BYTES": 1 << 20}, 3)],
+    ("limits", "jobs_each"),
+    [({}, 1000), ({"MAX_JOBS_PER_WORKER": 10}, 10), ({"MAX_WORKER_BYTES": 1 << 20}, 25)],
 )
-def test_worn_out_workers_are_replaced_unnoticed(scripted, monkeypatch, limits, workers):
+def test_worn_out_workers_are_replaced_unnoticed(scripted, monkeypatch, limits, jobs_each):
     for name, value in limits.items():
-        monkeypatch.setattr(runners, name, value)
+        monkeypatch.setattr(executors, name, value)
     checks = scripted("nothing")
-    assert [checks.run(CHECK, 4).cases for _ in range(4)] == [CASES] * 4
-    assert len(marks(checks.script.parent)) == workers
-    assert len(workers_of(checks)) == 1
+    rounds = math.ceil(55 / all_cases())
+    assert [checks.run(CHECK, 4).cases for _ in range(rounds)] == [all_cases()] * rounds
+    jobs = rounds * all_cases()
+    assert len(marks(checks.script.parent)) == math.ceil(jobs / jobs_each)
+    assert len(workers_of(checks)) == bool(jobs % jobs_each)
 
 
 def test_dead_workers_leak_no_descriptor_folder_or_zombie(scripted):

@@ -14,6 +14,7 @@ SECRET = "hunter2-it's-a-very-long-token"
 ADAPTER = """
 import getpass, pathlib
 from spmd_conformance.backends.reference import ReferenceBackend
+from on_reference import templates
 import vendor_kernels
 
 class Leaky(ReferenceBackend):
@@ -23,6 +24,11 @@ class Leaky(ReferenceBackend):
     def read(self, tensor):
         token, home = self.options["api_token"], pathlib.Path.home()
         raise OSError(f"{getpass.getuser()} may not use {token} from {home}/key")
+
+    def script_source(self):
+        source = templates(self.profile)
+        source["preamble"] += f"\\ntoken = {self.options['api_token']!r}"
+        return source
 
 class Misspelt(Leaky):
     secret_options = "api_token"
