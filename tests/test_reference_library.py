@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from support import ROOT
 
 from spmd_conformance import reference
-from spmd_conformance.reference import Mesh, ShardedTensor, shard
+from spmd_conformance.cases.types import Partial, Strided
+from spmd_conformance.reference import Mesh, ShardedTensor, from_local, shard
 
 MESH = Mesh([2, 0, 3, 1], (2, 2), ("x", "y"))
 SPECS = [("x", "y"), (("y", "x"), None), (None, "y"), (None, None)]
@@ -206,3 +207,30 @@ def test_documented_examples_print_what_the_page_says(capsys):
     for code, printed in examples:
         exec(code, names)
         assert capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize(
+    ("op", "total"),
+    [("sum", [4, 2]), ("avg", [2, 1]), ("max", [3, 4]), ("min", [1, -2]), ("product", [3, -8])],
+)
+def test_a_pending_reduction_runs_only_when_the_value_is_needed(op, total):
+    terms = [torch.tensor([1.0, 4.0]), torch.tensor([3.0, -2.0])]
+    sharding = Mesh(range(2), (2,), profile="dtensor").placed([Partial(op)], (2,))
+    tensor = from_local(terms, sharding, (2,))
+    assert tensor.full_tensor().tolist() == total
+    assert (tensor + 1).tolist() == [value + 1 for value in total]
+    for kept in (tensor, tensor.clone()):
+        assert kept.sharding.placements() == (Partial(op),)
+        assert [shard.data.tolist() for shard in kept.shards()] == [[1, 4], [3, -2]]
+
+
+@pytest.mark.parametrize(
+    ("second", "held"),
+    [(None, [[0, 1, 4, 5]] * 2 + [[2, 3, 6, 7]] * 2), (0, [[0, 1], [4, 5], [2, 3], [6, 7]])],
+)
+def test_a_strided_shard_has_a_part_of_each_piece(second, held):
+    sharding = Mesh(range(4), (2, 2), profile="dtensor").placed([Strided(0, 2), second], (8,))
+    tensor = from_local(list(map(torch.tensor, held)), sharding, (8,))
+    assert [shard.indices for shard in tensor.shards()] == [(indices,) for indices in held]
+    assert tensor.tolist() == list(range(8))
+    assert (tensor * 2).sharding.placements() == (Strided(0, 2), second)
