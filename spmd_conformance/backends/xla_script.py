@@ -55,6 +55,14 @@ torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, barrier = dist.HashStore(), Barrier($devices, timeout=30)
 list(ThreadPoolExecutor($devices).map(main, range($devices)))"""
 
+_WHOLE_OF_SNAPSHOT = """\
+whole = $tensor
+if not torch.is_tensor(whole):
+    whole = whole.shards[0].data.new_empty(whole.global_shape)
+    for shard in $tensor.shards:
+        whole[shard.indices] = shard.unpadded_data
+whole"""
+
 _SYNC = "torch_xla.sync(wait=True)"
 _WRAPPER = "xs.xla_sharding.wrap_as_sharded_tensor($tensor)"
 
@@ -81,6 +89,7 @@ _CALLS = {
     "scan_layers": "scan_layers($layers, $value)",
     "snapshot": f"{_SYNC}\nxc._helpers._sharded_cpu_state_dict($state)",
     "held_in_snapshot": "$tensor.shards[$device].unpadded_data",
+    "snapshot_to_host": _WHOLE_OF_SNAPSHOT,
     "save": f"{_SYNC}\nwriter = dcp.FileSystemWriter($folder, per_thread_copy_ahead=0)\n"
     "dcp.save($state, storage_writer=writer, planner=xc.SPMDSavePlanner(), no_dist=True)",
     "load": f"{_SYNC}\n"

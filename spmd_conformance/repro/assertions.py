@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from spmd_conformance.backends.readings import HOST, Reading
-from spmd_conformance.backends.shards import held_indices, reduced, unpadded, whole
+from spmd_conformance.backends.shards import held_indices, reduced, region, unpadded, whole
 from spmd_conformance.compare.aspects import WrongElement
 from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.compare.rounding import TOLERANCES
@@ -17,7 +17,7 @@ from spmd_conformance.programs.demands import Demand
 from spmd_conformance.programs.observations import Label, Observed
 from spmd_conformance.repro.backend_calls import Speller
 from spmd_conformance.repro.definitions import expression_of
-from spmd_conformance.repro.tape import NoScript, tensor_literal
+from spmd_conformance.repro.tape import NoScript, number_literal, tensor_literal
 
 _MAX_ELEMENTS_SHOWN = 8
 
@@ -82,11 +82,16 @@ class Assertions:
         reading, element = right.reading, mismatch.element if mismatch else None
         value, index = whole(reduced(reading) or reading), element and element.position
         in_snapshot = right.demand.output == "snapshot"
-        if reading.shards[0].device == HOST:
-            if not isinstance(output, Tensor):
-                raise NoScript("scripts do not put the shards of a snapshot together")
+        # Where any layout will do, a term of a pending reduction may rightly be anything.
+        pending = isinstance(seen, Observed) and seen.reading.reductions
+        by_shard = self._by_shard and (right.demand.layout or not (pending or reading.reductions))
+        by_shard = by_shard or _replicas_differ(reading, value)
+        if in_snapshot and not (right.demand.layout or isinstance(output, Tensor)):
+            code = self._spell("snapshot_to_host", tensor=output)
+            got = self._tape.source(self._tape.assign(object(), code))
+        elif reading.shards[0].device == HOST:
             got = self._tape.source(output) + ".cpu()" * (not in_snapshot)
-        elif not (self._by_shard or in_snapshot):
+        elif not (by_shard or in_snapshot):
             got = self._spell("to_host", tensor=output)
         else:
             device = _suspect(reading, seen, element)
@@ -101,7 +106,16 @@ class Assertions:
             value = value[np.ix_(*map(list, held))] if own and value.size else unpadded(shard)
             with suppress(ValueError):  # The element may be on another device than it should.
                 index = index and tuple(map(tuple.index, held, index))
+            index = index or _first_difference(value, seen, device)
         yield from _comparison(got, np.asarray(value), right, index, mismatch)
+
+
+def _replicas_differ(right: Reading, value: np.ndarray) -> bool:
+    """As DTensor's unsummed gradients do. What gathering gives then depends on the rank."""
+    return not right.reductions and not all(
+        np.array_equal(unpadded(shard), value[region(shard)], equal_nan=True)
+        for shard in right.shards
+    )
 
 
 def _suspect(right: Reading, seen: Any, element: WrongElement | None) -> int:
@@ -116,6 +130,16 @@ def _suspect(right: Reading, seen: Any, element: WrongElement | None) -> int:
     return 0
 
 
+def _first_difference(value: np.ndarray, seen: Any, device: int) -> Any:
+    """A shard of the right shape may hold another part, which starts with the same element."""
+    shards = seen.reading.shards if isinstance(seen, Observed) else ()
+    for held in (unpadded(shard) for shard in shards if shard.device == device):
+        if held.shape == value.shape and held.size:
+            differs = (held != value) & ((held == held) | (value == value))
+            return tuple(map(int, np.unravel_index(differs.argmax(), held.shape)))
+    return None
+
+
 def _comparison(
     got: str, value: np.ndarray, right: Observed, index: Any, mismatch: Mismatch | None
 ) -> Iterator[str]:
@@ -127,8 +151,10 @@ def _comparison(
         return
     close = right.demand.match == "close" and dtype in TOLERANCES
     if close and element:
+        wanted = element.right if dtype == "float64" else float(f"{element.right:.9g}")
         margin = f"rtol=0, atol={element.margin * 1.1:.2g}"
-        yield f"assert_close({picked}.item(), {element.right:.9g}, {margin})"
+        margin += ", equal_nan=True" * (wanted != wanted)
+        yield f"assert_close({picked}.item(), {number_literal(wanted)}, {margin})"
         return
     if value.size > (1 if close else _MAX_ELEMENTS_SHOWN):
         if mismatch and not element:

@@ -21,8 +21,8 @@ _NAME_OF_RESULT = {"placements": "placements", "snapshot": "snapshot"}
 
 
 class Speller:
-    def __init__(self, templates: Mapping[str, str], tape: Tape) -> None:
-        self._templates, self.tape = templates, tape
+    def __init__(self, templates: Mapping[str, str], tape: Tape, devices: int) -> None:
+        self._templates, self.tape, self._devices = templates, tape, devices
         self._meshes: dict[MeshCase, str] = {}
 
     def __call__(self, call: str, /, **values: Any) -> str:
@@ -35,7 +35,7 @@ class Speller:
         if "mesh" in values:
             values["mesh"] = self._mesh(values["mesh"])
         used = {name: self.tape.source(v) for name, v in values.items() if f"${name}" in text}
-        return Template(text).substitute(used)
+        return Template(text).substitute(used, devices=self._devices)
 
     def _mesh(self, mesh: MeshCase) -> Source:
         if mesh not in self._meshes:

@@ -75,7 +75,7 @@ def _record(
     by_shard: bool,
 ) -> Tape:
     tape, job = Tape(), bug.job
-    calls, spell = TorchCalls(tape, definitions), Speller(templates, tape)
+    calls, spell = TorchCalls(tape, definitions), Speller(templates, tape, job.devices)
     spmd: Any = RecordedBackend(reference, spell, calls, rank or 0)
     if job.mode == "ranks":
         spmd = RecordedRank(spell, calls, rank or 0, job.devices)

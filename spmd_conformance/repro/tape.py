@@ -94,7 +94,7 @@ class Tape:
             case Source():
                 return value
             case None | int() | float() | str():
-                return _number(value) if isinstance(value, float) else repr(value)
+                return number_literal(value) if isinstance(value, float) else repr(value)
             case torch.dtype() | torch.memory_format():
                 return str(value)
             case ReduceOp.RedOpType():
@@ -112,7 +112,7 @@ class Tape:
 
 def tensor_literal(array: np.ndarray, dtype: str) -> str:
     def nested(part: Any) -> str:
-        return f"[{', '.join(map(nested, part))}]" if part.ndim else _number(part[()])
+        return f"[{', '.join(map(nested, part))}]" if part.ndim else number_literal(part[()])
 
     if not array.size:
         return f"torch.empty({array.shape}, dtype=torch.{dtype})"
@@ -120,7 +120,7 @@ def tensor_literal(array: np.ndarray, dtype: str) -> str:
     return f"torch.tensor({nested(array)}{typed})"
 
 
-def _number(value: Any) -> str:
+def number_literal(value: Any) -> str:
     """numpy gives the fewest digits that its dtype needs."""
     if isinstance(value, float | np.floating) and not math.isfinite(value):
         return str(value).replace("nan", "torch.nan").replace("inf", "torch.inf")

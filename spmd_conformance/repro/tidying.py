@@ -25,7 +25,8 @@ def tidy(tapes: Sequence[Tape], taken: set[str]) -> str:
     removable = set.intersection(*(tape.removable for tape in tapes))
     while _simplify(module, names, kept, removable):
         pass
-    _rename(module, names, {*taken, *dir(builtins), *keyword.kwlist})
+    of_adapter = {node.id for node in _names(module)} - set(names)
+    _rename(module, names, {*taken, *of_adapter, *dir(builtins), *keyword.kwlist})
     lines = ast.unparse(ast.fix_missing_locations(module)).splitlines()
     return "\n".join(filter(str.strip, lines))
 
