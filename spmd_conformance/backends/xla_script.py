@@ -8,7 +8,7 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.spmd as xs
 import torch_xla.experimental.distributed_checkpoint as xc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from threading import Barrier
 from torch.distributed.tensor import Replicate, Shard
@@ -27,6 +27,7 @@ def main(rank, store):
 torch_xla.launch(main, (tempfile.mkdtemp(),), start_method="fork")"""
 
 # As `xla_threads` does, step by step. No public call lets CPU devices run a collective.
+# The earliest error is the one raised: the other ranks only find the barrier broken.
 _RANKS_ON_CPU = """\
 def main(rank):
     _XLAC._xla_set_default_device(f"xla:{rank}")
@@ -53,7 +54,8 @@ xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, barrier = dist.HashStore(), Barrier($devices, timeout=30)
-list(ThreadPoolExecutor($devices).map(main, range($devices)))"""
+for done in as_completed(map(partial(ThreadPoolExecutor($devices).submit, main), range($devices))):
+    done.result()"""
 
 _WHOLE_OF_SNAPSHOT = """\
 whole = $tensor
