@@ -1,11 +1,12 @@
 """The example package, installed and run as a vendor would."""
 
 import inspect
+import os
 import re
 import shutil
 
 import pytest
-from support import ROOT, python, run_here
+from support import ROOT, TESTS, python, read_report, run_here
 
 from spmd_conformance import api
 from spmd_conformance.backends import protocol
@@ -15,6 +16,7 @@ from spmd_conformance.reports.verdict import verdict_of
 
 EXAMPLE = ROOT / "examples" / "tiles-backend"
 QUICK = ("--spmd-depth=quick", "--spmd-devices=4")
+FIRST_RELEASE = "tiles_adapter_0_1:TilesBackend"
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +80,45 @@ def test_the_guide_covers_the_whole_protocol():
     ours = {kind for kind in classes if kind.__module__.startswith("spmd_conformance")}
     assert MeshCase in ours
     assert ours <= set(filter(inspect.isclass, vars(api).values()))
+
+
+@pytest.fixture
+def doubling(site, tmp_path, monkeypatch):
+    """The library, with a bug. Beside it is the adapter of the first release."""
+    folder = shutil.copytree(site, tmp_path / "doubling")
+    source = folder / "spmd_tiles" / "tensor.py"
+    source.write_text(source.read_text().replace("(self.assemble(), ", "(self.assemble() * 2, "))
+    shutil.copy(TESTS / "fixtures" / "tiles_adapter_0_1.py", folder)
+    return folder
+
+
+def run_on(library, folder, adapter, *arguments):
+    options = [f"--spmd-backend={adapter}", *QUICK, "--spmd-shrink=0", "--spmd-report=report.json"]
+    tests = ROOT / "suites" / "test_layout.py"
+    path = os.pathsep.join(map(str, [library, ROOT]))
+    run = python(
+        "-m", "pytest", tests, "-kLAYOUT-3", *options, *arguments, cwd=folder, PYTHONPATH=path
+    )
+    return run, read_report(folder / "report.json").results[0]
+
+
+def test_its_script_fails_until_the_bug_is_fixed(site, doubling, tmp_path):
+    run, result = run_on(doubling, tmp_path, "tiles", "--spmd-repro-dir=repro")
+    assert (result.status, "script" in result.message) == ("fail", False), run.stdout
+    [script] = (tmp_path / "repro").iterdir()
+    for library, code in ((doubling, 1), (site, 0)):
+        tried = python(script, PYTHONPATH=os.pathsep.join(map(str, [library, ROOT])))
+        assert tried.returncode == code, tried.stderr
+
+
+def test_the_first_releases_adapter_passes_as_it_did(tmp_path, monkeypatch):
+    shutil.copy(TESTS / "fixtures" / "tiles_adapter_0_1.py", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    run = run_here(tmp_path, f"--spmd-backend={FIRST_RELEASE}", *QUICK, "-m", "layout")
+    assert {result.status for result in run.report.results} == {"pass"}, run.output
+
+
+def test_the_first_releases_adapter_is_told_how_to_get_scripts(doubling, tmp_path):
+    run, result = run_on(doubling, tmp_path, FIRST_RELEASE)
+    assert (run.returncode, result.status, result.failure.repro) == (1, "fail", None)
+    assert re.search(r"There is no repro script: .*`script_source`", run.stdout)

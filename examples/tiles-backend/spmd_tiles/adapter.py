@@ -16,11 +16,29 @@ from spmd_conformance.api import (
 )
 from spmd_tiles import Grid, Layout, TiledTensor, use_devices
 
+# How a repro script spells the methods below.
+SCRIPT_SOURCE = {
+    "preamble": "import torch\nfrom spmd_tiles import Grid, TiledTensor, use_devices",
+    "spmd": "use_devices($devices)\nline = Grid(tuple(range($devices)), ($devices,))\n$body",
+    "mesh": "Grid(tuple($ids), $shape, $names)",
+    "to_device": "TiledTensor($host, line.layout([None] * $host.dim()))",
+    "shard": "$tensor.retile_($mesh.layout($spec))",
+    "clear_sharding": "$tensor.retile_(line.layout([None] * $tensor.dim()))",
+    "sync": "",
+    "held": "next(t.content for t in $tensor.tiles if t.device == $device)",
+    "label": "str($tensor.tiling)",
+    "to_host": "$tensor.assemble()",
+    "full_tensor": "$tensor.assemble()",
+}
+
 
 class TilesBackend(Backend):
     profile = GSPMD
     packages = ("spmd-tiles", "torch")
     family = "tiles"
+
+    def script_source(self) -> dict[str, str]:
+        return SCRIPT_SOURCE
 
     def start(self, setup: Setup) -> Devices:
         self._count = setup.devices or 1
