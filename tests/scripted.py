@@ -91,8 +91,8 @@ class Unreadable:
 
 
 GARBAGE = {
-    "unpicklable": lambda reading: threading.Lock(),
-    "unreadable": lambda reading: Unreadable(),
+    "unpicklable": lambda reading: reading._replace(label=threading.Lock()),
+    "unreadable": lambda reading: reading._replace(label=Unreadable()),
     "none": lambda reading: None,
     "text for data": lambda reading: reading._replace(
         shards=tuple(shard._replace(data="x") for shard in reading.shards)
@@ -102,6 +102,7 @@ GARBAGE = {
 TRIGGERS = {
     "always": lambda backend, tensor: True,
     "matrix": lambda backend, tensor: tensor.dim() >= 2,
+    "no scalar": lambda backend, tensor: tensor.dim() >= 1,
     "vector": lambda backend, tensor: tensor.dim() == 1,
     "three rows": lambda backend, tensor: tensor.dim() >= 1 and len(tensor) >= 3,
     "after a bool": lambda backend, tensor: torch.bool in backend.dtypes - {tensor.dtype},

@@ -26,7 +26,6 @@ backend = "scripted"
 [[deviation]]
 id = "wrong-vectors"
 requirements = ["LAYOUT-3"]
-when = { x.rank = 1 }
 fails = "values"
 reason = "Vectors come out wrong."
 example.test = "test_layout.py::test_unused_axes_replicate"
@@ -127,7 +126,10 @@ def mixed(tmp_path_factory):
     """A run with a pass, a known deviation and a failure."""
     folder = tmp_path_factory.mktemp("mixed")
     (folder / "known.toml").write_text(KNOWN_VECTORS)
-    options = [*options_for(folder, "wrong values", when="vector"), "--spmd-deviations=known.toml"]
+    options = [
+        *options_for(folder, "wrong values", when="no scalar"),
+        "--spmd-deviations=known.toml",
+    ]
     options += ["--spmd-deviations=none", "--spmd-devices=4", "--spmd-depth=quick"]
     selection = "LAYOUT-3 or LAYOUT-5 or short-then-empty"
     return folder, run_here(folder, *options, "-k", selection, "--junitxml=junit.xml")
