@@ -8,7 +8,7 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.spmd as xs
 import torch_xla.experimental.distributed_checkpoint as xc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from threading import Barrier
 from torch.distributed.tensor import Replicate, Shard
@@ -27,6 +27,7 @@ def main(rank, store):
 torch_xla.launch(main, (tempfile.mkdtemp(),), start_method="fork")"""
 
 # As `xla_threads` does, step by step. No public call lets CPU devices run a collective.
+# The earliest error is the one raised: the other ranks only find the barrier broken.
 _RANKS_ON_CPU = """\
 def main(rank):
     _XLAC._xla_set_default_device(f"xla:{rank}")
@@ -53,7 +54,16 @@ xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, barrier = dist.HashStore(), Barrier($devices, timeout=30)
-list(ThreadPoolExecutor($devices).map(main, range($devices)))"""
+for done in as_completed(map(partial(ThreadPoolExecutor($devices).submit, main), range($devices))):
+    done.result()"""
+
+_WHOLE_OF_SNAPSHOT = """\
+whole = $tensor
+if not torch.is_tensor(whole):
+    whole = whole.shards[0].data.new_empty(whole.global_shape)
+    for shard in $tensor.shards:
+        whole[shard.indices] = shard.unpadded_data
+whole"""
 
 _SYNC = "torch_xla.sync(wait=True)"
 _WRAPPER = "xs.xla_sharding.wrap_as_sharded_tensor($tensor)"
@@ -81,6 +91,7 @@ _CALLS = {
     "scan_layers": "scan_layers($layers, $value)",
     "snapshot": f"{_SYNC}\nxc._helpers._sharded_cpu_state_dict($state)",
     "held_in_snapshot": "$tensor.shards[$device].unpadded_data",
+    "snapshot_to_host": _WHOLE_OF_SNAPSHOT,
     "save": f"{_SYNC}\nwriter = dcp.FileSystemWriter($folder, per_thread_copy_ahead=0)\n"
     "dcp.save($state, storage_writer=writer, planner=xc.SPMDSavePlanner(), no_dist=True)",
     "load": f"{_SYNC}\n"
