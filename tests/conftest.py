@@ -56,7 +56,6 @@ def scripted(_scripted_servers):
         runner = WorkerExecutor(choice, Server(server.folder, patience), timeout)
         stack.callback(runner.close)
         made = CheckRunner(choice, runner, **{"depth": "quick", "shrink_seconds": 0, **settings})
-        made.tries_scripts = False  # These faults are the adapter's, so no script has them.
         made.script, made.server = script, server
         return made
 
