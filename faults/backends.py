@@ -28,7 +28,7 @@ class ReferenceDtensor(Faulty, DTensorReferenceBackend):
 
 
 class Dtensor(Faulty, DTensorBackend):
-    pass
+    option_defaults: ClassVar = {**DTensorBackend.option_defaults, **Faulty.option_defaults}
 
 
 class Xla(Faulty, XlaBackend):

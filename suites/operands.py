@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from spmd_conformance.cases.draw import LENGTHS
+from spmd_conformance.cases.draw import LENGTHS, MEMORY
 from spmd_conformance.cases.types import TensorCase
 
 from .operators import OPERATORS
@@ -28,7 +28,7 @@ def operands_of(draw, operator: Literal[tuple(OPERATORS)]):
         for at, (dims, _) in enumerate(written)
     ]
     sizes = _sizes(draw, about, [dims for dims, _ in written], map(mesh.parts, specs))
-    kind = draw.pick(["ramp", "usual", "usual", *about.values], "values")
+    kind = draw.pick(about.only or ["ramp", "usual", "usual", *about.values], "values")
     dtype, held = draw.dtype(INTEGERS if kind == "integers" else FLOATS), draw.held(6)
     operands = [
         TensorCase(
@@ -39,7 +39,7 @@ def operands_of(draw, operator: Literal[tuple(OPERATORS)]):
             _fill(draw, fill or "mixed", kind),
             draw.salt(),
             held,
-            memory=draw.memory(),
+            memory=draw.memory(MEMORY[:4]),
         )
         for (dims, fill), spec in zip(written, specs, strict=True)
     ]

@@ -5,6 +5,7 @@ and a digit is that size. After a colon comes its usual fill, or `index` for ind
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,26 +13,34 @@ import torch.nn.functional as F
 
 from spmd_conformance.cases.draw import LONG, MEDIUM, SMALL
 
+from . import operator_families as family
+
 
 class Operator(NamedTuple):
     operands: str
     call: Callable
-    """Gets the operands, and a value for each of the arguments."""
+    """Gets the operands and a value for each argument. Returns a tensor, or several by name."""
     arguments: dict = {}  # noqa: RUF012
     """The values that each takes. A stored case that names none gets the first."""
     values: tuple = ("spread",)
-    """What else it is fed: "spread" magnitudes, "special" values, "masked" logits, "integers"."""
+    """The other fills that it is fed, and "integers"."""
     sizes: tuple = LONG
     cases: int = 12
     selects: bool = False
     """Its gradient goes to one of several equal elements, which 16 bits cannot keep apart."""
+    exact: bool = False
+    """Its result is not rounded."""
+    only: tuple = ()
+    """If given, it is fed these alone."""
 
 
 VAST = (*LONG, "around 65536")
 ANY = ("spread", "special", "integers")
 FLOAT = ("spread", "special")
+TIED = (*ANY, "halves")
+MOMENTS = ("spread", "offset")
 MOVED = ("special", "integers")
-LOGITS = ("masked", "special")
+LOGITS = ("masked", "special", "offset")
 DIM = {"dim": (0, 1, -1)}
 ALONG = {**DIM, "keepdim": (False, True)}
 LAST = {"dim": (1, 0, -1)}
@@ -59,6 +68,17 @@ def batch_norm(x, w, b, training, eps):
     return F.batch_norm(x, *statistics, w, b, training, eps=eps)
 
 
+RESAMPLINGS = {
+    "nearest": {"mode": "nearest"},
+    "bilinear": {"mode": "bilinear"},
+    "corners": {"mode": "bilinear", "align_corners": True},
+}
+
+
+def interpolate(x, how):
+    return F.interpolate(x, scale_factor=2, **RESAMPLINGS[how])
+
+
 OPERATORS = {
     "add": Operator("ab ab", torch.add, {"alpha": (1, 3)}, ANY, VAST),
     "add-broadcast": Operator("ab b", lambda x, y: x + y, values=ANY),
@@ -66,14 +86,14 @@ OPERATORS = {
     "mul": Operator("abc bc", lambda x, y: x * y, values=ANY),
     "div": Operator("ab ab:above", lambda x, y: x / y, values=FLOAT),
     "pow": unary(torch.pow, "above", exponent=(1.5, 2, -1, 0.5)),
-    "exp": unary(torch.exp, values=("special",)),
+    "exp": unary(torch.exp, values=("special", "halves", "masked")),
     "log": unary(torch.log, "above"),
     "rsqrt": unary(torch.rsqrt, "above"),
     "tanh": unary(torch.tanh, values=(*FLOAT, "masked")),
     "sigmoid": unary(torch.sigmoid, values=(*FLOAT, "masked")),
-    "relu": unary(torch.relu, values=ANY),
-    "gelu": unary(F.gelu, values=("spread",), approximate=("none", "tanh")),
-    "silu": unary(F.silu, values=("spread",)),
+    "relu": unary(torch.relu, values=TIED),
+    "gelu": unary(F.gelu, values=("spread", "logits"), approximate=("none", "tanh")),
+    "silu": unary(F.silu, values=("spread", "logits")),
     "clamp": unary(torch.clamp, min=(-0.4567, None, 0.125), max=(0.3456, 0.8125)),
     "where": Operator("ab ab", lambda x, y: torch.where(x > 0, x, y), values=ANY),
     "masked_fill": Operator(
@@ -84,15 +104,15 @@ OPERATORS = {
     "mean": Operator("ab:above", torch.mean, values=FLOAT, sizes=VAST),
     "mean-dim": Operator("ab:above", torch.mean, {**DIM, "keepdim": (True, False)}, FLOAT),
     "prod": Operator("ab:above", torch.prod, ALONG, (), SMALL),
-    "amax": Operator("ab:below", torch.amax, ALONG, ANY),
+    "amax": Operator("ab:below", torch.amax, ALONG, TIED),
     "amin": Operator("ab:above", torch.amin, {**ALONG, **LAST}, ANY),
     "max": Operator("ab:below", torch.max, values=ANY),
     "max-dim": Operator(
         "ab:below", lambda x, **how: x.max(**how)[0], {**ALONG, **LAST}, ANY, selects=True
     ),
-    "argmax": Operator("ab:below", torch.argmax, ALONG, ("spread", "integers"), VAST),
+    "argmax": Operator("ab:below", torch.argmax, ALONG, ("spread", "integers", "halves"), VAST),
     "all": Operator("ab:above", lambda x, **how: (x > 0).all(**how), ALONG, ANY),
-    "var": Operator("AB:above", torch.var, {**ALONG, "correction": (1, 0, 2)}),
+    "var": Operator("AB:above", torch.var, {**ALONG, "correction": (1, 0, 2)}, MOMENTS),
     "norm": Operator("ab", torch.linalg.vector_norm, {**ALONG, **LAST, "ord": (2, 1, 3)}),
     "logsumexp": Operator("ab:below", torch.logsumexp, ALONG, LOGITS),
     "cumsum": Operator("ab", torch.cumsum, DIM, ANY),
@@ -173,14 +193,16 @@ OPERATORS = {
             "ignore_index": (-100, 1),
             "label_smoothing": (0, 0.25),
         },
-        (),
+        ("logits",),
         cases=16,
     ),
     "mse_loss": Operator("ab ab", F.mse_loss, {"reduction": ("mean", "sum", "none")}),
-    "layer_norm": Operator("aB B B", layer_norm, {"affine": (True, False), "eps": (0.1, 1e-5)}, ()),
+    "layer_norm": Operator(
+        "aB B B", layer_norm, {"affine": (True, False), "eps": (0.1, 1e-5)}, ("offset",)
+    ),
     "rms_norm": Operator("aB:above B", lambda x, w: x * (x * x).mean(1, keepdim=True).rsqrt() * w),
     "batch_norm": Operator(
-        "Ab b b", batch_norm, {"training": (True, False), "eps": (0.1, 1e-5)}, ()
+        "Ab b b", batch_norm, {"training": (True, False), "eps": (0.1, 1e-5)}, ("offset",)
     ),
     "conv1d": product(
         "abC db2", F.conv1d, ("spread",), padding=(1, 0), stride=(1, 2), dilation=(1, 1, 2)
@@ -206,6 +228,73 @@ OPERATORS = {
         },
         sizes=MEDIUM,
     ),
+    "smooth": Operator("ab", family.smooth, cases=6),
+    "of-positives": Operator("ab:above", family.of_positives, cases=6),
+    "activations": Operator("ab", family.activations, {"slope": (1, 0.25)}, ("logits",), cases=6),
+    "rounding": Operator("ab", family.rounding, only=("halves", *FLOAT), cases=8, exact=True),
+    "of-two": Operator("ab ab:above", family.of_two, {"scalar": (0.1, -3)}, ("spread",), cases=6),
+    "comparisons": Operator("ab ab", family.comparisons, values=TIED, cases=8),
+    "of-integers": Operator(
+        "ab ab", family.of_integers, {"divisor": (7, -3)}, only=("integers",), cases=6
+    ),
+    "promotions": Operator("ab ab", family.promotions, values=ANY, cases=6),
+    "in-place": Operator("ab ab", family.in_place, cases=6),
+    "like": Operator("ab", family.like, values=MOVED, cases=4),
+    "max-indices": Operator("ab", lambda x, **how: x.max(**how)[1], ALONG, ("halves", "integers")),
+    "argmin": Operator("ab:above", torch.argmin, {"dim": (None, 0, -1)}, ("halves",), cases=8),
+    "argsort": Operator(
+        "ab",
+        lambda x, **how: x.sort(stable=True, **how)[1],
+        {**DIM, "descending": (False, True)},
+        only=("halves", "usual"),
+    ),
+    "any": Operator("ab", lambda x, **how: (x > 0.5).any(**how), ALONG, cases=6),
+    "count": Operator("ab", lambda x, **how: (x > 0).sum(**how), ALONG, cases=6),
+    "sum-dims": Operator(
+        "abc", torch.sum, {"dim": ((0, 2), (-1, 1)), "keepdim": (False, True)}, ANY, cases=8
+    ),
+    "std": Operator("AB", torch.std, {**ALONG, "correction": (1, 0)}, ("offset",), cases=8),
+    "addmm": Operator("c ab bc", torch.addmm, {"beta": (1, 0.5, 0), "alpha": (1, -2)}),
+    "baddbmm": Operator("abd abc acd", torch.baddbmm, {"beta": (1, 0.5), "alpha": (1, -2)}),
+    "batched-matmul": Operator("nab bc", torch.matmul, sizes=MEDIUM),
+    "scaled-attention": Operator(
+        "nhab nhcb nhcb",
+        F.scaled_dot_product_attention,
+        {"is_causal": (False, True), "scale": (None, 2)},
+        (),
+        MEDIUM,
+        cases=8,
+    ),
+    "grouped-conv": Operator(
+        "n4C 423 4", partial(F.conv1d, groups=2), {"padding": (0, 2)}, cases=8
+    ),
+    "conv_transpose": Operator(
+        "naC ad2", F.conv_transpose1d, {"stride": (1, 2), "padding": (0, 1)}, cases=8
+    ),
+    "group_norm": Operator(
+        "n4C 4 4", lambda x, w, b: F.group_norm(x, 2, w, b, 0.1), values=("offset",), cases=8
+    ),
+    "interpolate": Operator("naBC", interpolate, {"how": tuple(RESAMPLINGS)}, (), MEDIUM, cases=8),
+    "nll_loss": Operator(
+        "aB a:index B:above",
+        lambda x, i, w, **how: F.nll_loss(x, i % x.shape[1], w.detach(), **how),
+        {"reduction": ("mean", "sum", "none"), "ignore_index": (-100, 1)},
+        (),
+    ),
+    "binary_cross_entropy": Operator(
+        "ab ab",
+        lambda x, y: F.binary_cross_entropy_with_logits(x, (y > 0).to(x.dtype), reduction="sum"),
+        values=("logits",),
+        cases=6,
+    ),
+    "index_add": Operator(
+        "ab c:index cb", lambda x, i, y: x.index_add(0, i % x.shape[0], y, alpha=2), cases=8
+    ),
+    "index_put": Operator(
+        "ab c:index cb", lambda x, i, y: x.index_put((i % x.shape[0],), y, True), cases=8
+    ),
+    "negative-index": Operator("ab c:index", lambda x, i: x[-1 - i % x.shape[0]], cases=6),
+    "triu": Operator("abc", torch.triu, {"diagonal": (0, 1, -2)}, MOVED, cases=6),
     # DTensor caches each output's shape, so two calls that differ in one number test its key.
     "embedding-two-tables": Operator(
         "2b 3b cd:index",

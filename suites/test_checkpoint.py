@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from spmd_conformance.cases.draw import MEDIUM
+from spmd_conformance.cases.draw import MEDIUM, SMALL
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import (
@@ -108,7 +108,7 @@ def loaded(state):
     return {**state["model"], "step": lambda: state["step"]}
 
 
-@conformance("CKPT-4", saved_and_target, each(into=TARGETS), cases=7)
+@conformance("CKPT-4", saved_and_target, each(into=TARGETS), cases=10)
 def test_live_state_round_trips(saved, target):
     def body(spmd, saved, target):
         state = {"model": target, "step": 0}
@@ -147,7 +147,7 @@ def other_device_count(draw):
     return {"target": target, "parts": tuple(draw.pick([3, 2, 1, 5]) for _ in target.shape)}
 
 
-@conformance("CKPT-6", other_device_count, cases=8)
+@conformance("CKPT-6", other_device_count, cases=14)
 def test_files_from_another_device_count_load(target, parts):
     from .checkpoint_files import write_in_tiles
 
@@ -201,6 +201,49 @@ def test_async_save_stores_the_state_at_the_call(saved, target):
         return loaded(state)
 
     return Program(two_models(saved, target), body, LOADED)
+
+
+def many_tensors(draw):
+    """Each is saved three times over, with other values: twelve names sort out of order."""
+    mesh = draw.mesh()
+    saved = [draw.tensor(mesh=mesh, sizes=SMALL, fills=["distinct"]) for _ in range(4)]
+    return {"saved": saved, "target": [draw.beside(x) for x in saved]}
+
+
+def round_trip_of_many(saved, target, asynchronous):
+    def state_of(tensors, step):
+        model = {f"layer.{at}": tensor for at, tensor in enumerate(tensors)}
+        return {"model": model, "step": step, "rate": step / 3, "name": f"run {step}"}
+
+    def body(spmd, saved, target):
+        state = state_of(target, 0)
+        if asynchronous:
+            restore = spmd.save_async(state_of(saved, 5), spmd.folder())
+            for tensor in saved:
+                update(tensor, "zero")
+            spmd.sync()
+            restore(state)
+        else:
+            spmd.save(state_of(saved, 5), spmd.folder())
+            spmd.load(state, spmd.folder())
+        return {**state["model"], "rest": lambda: [state["step"], state["rate"], state["name"]]}
+
+    cases = {"saved": saved, "target": target}
+    inputs = {
+        name: [x.other_values(n) for n in (0, 3, 6) for x in xs] for name, xs in cases.items()
+    }
+    demands = {f"layer.{at}": same_values() for at in range(len(inputs["saved"]))}
+    return Program(inputs, body, {**demands, "rest": same_result()})
+
+
+@conformance("CKPT-4", many_tensors, cases=6)
+def test_state_of_many_tensors_round_trips(saved, target):
+    return round_trip_of_many(saved, target, asynchronous=False)
+
+
+@conformance("CKPT-8", many_tensors, cases=6)
+def test_async_save_of_many_tensors(saved, target):
+    return round_trip_of_many(saved, target, asynchronous=True)
 
 
 @conformance("CKPT-9", saved_and_target, cases=6)

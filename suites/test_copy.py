@@ -15,7 +15,7 @@ from spmd_conformance.programs.demands import (
     same_result,
     same_values,
 )
-from spmd_conformance.programs.inputs import on_host, parameter, unannotated
+from spmd_conformance.programs.inputs import leaf, on_host, parameter, unannotated
 from spmd_conformance.programs.program import Program
 
 from .steps import update
@@ -52,6 +52,22 @@ def test_clone_keeps_sharding(x, sync, profile):
     return copy_keeps_layout("clone", lambda x: x.clone(), x, sync, profile)
 
 
+def to_be_viewed(draw):
+    x = draw.tensor(ranks=[1, 2], sizes=MEDIUM, split=True)
+    x = x._replace(shape=(3, *x.shape), spec=(None, *x.spec))
+    return {"x": x, "fresh": draw.one_in(2, "memory format")}
+
+
+@conformance("COPY-1", to_be_viewed, cases=8)
+def test_clone_of_a_view(x, fresh):
+    def body(spmd, x):
+        view = x.transpose(0, -1)[..., 1:]
+        kept = torch.contiguous_format if fresh else torch.preserve_format
+        return {"clone": view.clone(memory_format=kept), "x": x}
+
+    return Program({"x": x}, body, {"clone": same_values("exact"), "x": same_layout()})
+
+
 @conformance(
     "COPY-1", lambda draw: {"x": unannotated(draw.tensor(pending=True))}, cases=8, profiles=GSPMD
 )
@@ -78,6 +94,8 @@ def cast_pair(draw):
     fill, family = "positive", DTYPES
     if draw.one_in(2, "every bit"):
         fill, family = "extreme", draw.pick([FLOATS[:3], INTEGERS, ("float32", "float64")])
+    elif draw.one_in(2, "fractions"):  # To be cut off towards zero, or to count as true.
+        return "halves", draw.dtype(FLOATS), draw.dtype(["int32", "int64", "bool", "int8"])
     first = draw.dtype(family)
     return fill, first, draw.dtype([dtype for dtype in family if dtype != first])
 
@@ -125,13 +143,23 @@ def any_source(draw, kind: Kind):
     return {"dst": dst, "src": src, "kind": kind}
 
 
-@conformance("COPY-3", any_source, each(kind=["replicated", "broadcast"]), cases=8)
+@conformance("COPY-3", any_source, each(kind=["replicated", "broadcast"]), cases=12)
 @conformance("COPY-3", any_source, each(kind=["unannotated", "host"]), cases=10, profiles=GSPMD)
 def test_copy_gives_the_sources_values(dst, src, kind):
     if kind == "host":
         demands = {"dst": same_values(), "src": same_on_host()}
         return Program({"dst": dst, "src": on_host(src)}, copied, demands)
     return Program({"dst": dst, "src": src}, copied, {"dst": same_values(), "src": as_placed(src)})
+
+
+@conformance("COPY-3", to_be_viewed, cases=8)
+def test_copy_into_a_view(x, fresh):
+    def body(spmd, dst, src):
+        dst[1:].copy_(src[:2], non_blocking=fresh)
+        update(src, "zero")
+        return {"dst": dst}
+
+    return Program({"dst": x, "src": x.other_values()}, body, same_values("exact"))
 
 
 @conformance("COPY-3", lambda draw: {"x": draw.tensor()}, cases=5, profiles=GSPMD)
@@ -212,6 +240,17 @@ def test_deepcopy_of_a_module(weight, buffer):
     return Program(inputs, body, {**demands, "is a parameter": same_result()})
 
 
+@conformance("COPY-6", lambda draw: {"x": draw.tensor(dtypes=FLOATS, sizes=MEDIUM)}, cases=6)
+def test_deepcopy_keeps_gradients_and_ties(x):
+    def body(spmd, x, gradient):
+        x.grad = gradient
+        first, second = deepcopy([x, x])
+        return {"gradient": first.grad, "tied": lambda: first is second and first.requires_grad}
+
+    inputs = {"x": leaf(x), "gradient": x.other_values()}
+    return Program(inputs, body, {"gradient": same_values("exact"), "tied": same_result()})
+
+
 COPIES = {
     "clone": lambda x: x.clone(),
     "deepcopy": deepcopy,
@@ -272,7 +311,7 @@ def conversion(draw):
     return {"x": draw.tensor(dtypes=[first], fills=[fill]), "dtype": second}
 
 
-@conformance("COPY-9", conversion, cases=12)
+@conformance("COPY-9", conversion, cases=30)
 def test_to_converts_values(x, dtype):
     def body(spmd, x):
         converted = x.to(getattr(torch, dtype))

@@ -13,11 +13,13 @@ from spmd_conformance.programs.demands import (
     same_result,
     same_values,
 )
-from spmd_conformance.programs.inputs import unannotated
+from spmd_conformance.programs.inputs import annotate, on_host, unannotated
 from spmd_conformance.programs.program import Program
 
+from .steps import update
+
 ALL_RANKS = (1, 2, 2, 3, 3, 4, 5, 0)
-CORNERS = ("size-1-axes", "reversed-devices", "five-dimensions", "zero-size", "long")
+CORNERS = ("size-1-axes", "reversed-devices", "five-dimensions", "zero-size", "long", "channels-last")
 TILES = ("short", "empty", "short-then-empty")
 MESH_FLAWS = ("too-few-devices", "too-many-devices", "shape-of-another-size", "repeated-id")
 MESH_FLAWS += ("id-too-large", "negative-id", "repeated-name", "too-few-names")
@@ -42,19 +44,21 @@ def in_a_corner(draw, corner: Literal[CORNERS]):
     mesh = draw.mesh(axes=[4] if corner == "size-1-axes" else ())
     if corner == "reversed-devices":
         mesh = mesh._replace(devices=tuple(reversed(range(draw.devices))))
-    rank = 5 if corner == "five-dimensions" else draw.pick([1, 2, 3])
+    rank = draw.pick({"five-dimensions": [5], "channels-last": [4, 5]}.get(corner, [1, 2, 3]))
     x = draw.tensor(mesh=mesh, ranks=[rank], split=True, sizes=SMALL)
     if corner == "zero-size":
         empty = draw.integer(0, rank - 1)
         x = x._replace(shape=tuple(0 if dim == empty else n for dim, n in enumerate(x.shape)))
+    elif corner == "channels-last":
+        x = x._replace(memory=corner)
     elif corner == "long":
         x = x._replace(shape=(x.shape[0] + draw.integer(128, 300) * x.parts[0], *x.shape[1:]))
     return {"x": x}
 
 
-@conformance("LAYOUT-1", any_tensor, cases=450)
-@conformance("LAYOUT-1", in_a_corner, each(corner=CORNERS), cases=20)
-@conformance("LAYOUT-1", of_dtype, each(dtype=DTYPES), cases=20)
+@conformance("LAYOUT-1", any_tensor, cases=400)
+@conformance("LAYOUT-1", in_a_corner, each(corner=CORNERS), cases=12)
+@conformance("LAYOUT-1", of_dtype, each(dtype=DTYPES), cases=12)
 def test_each_device_holds_its_tile(x):
     return only_placed(x)
 
@@ -114,7 +118,7 @@ def test_tuple_axes_in_every_order(x, profile):
     return Program(tensors, lambda spmd, **tensors: tensors, same_layout())
 
 
-@conformance("LAYOUT-6", any_tensor, cases=16)
+@conformance("LAYOUT-6", any_tensor, cases=30)
 def test_moving_to_the_host_gives_the_whole_value(x):
     def body(spmd, x):
         return {"host": spmd.to_host(x), "x": x}
@@ -125,6 +129,18 @@ def test_moving_to_the_host_gives_the_whole_value(x):
 @conformance("LAYOUT-6", lambda draw: {"x": draw.tensor()._replace(pending=draw.gspmd)}, cases=8)
 def test_moving_a_pending_result_to_the_host(x):
     return Program({"x": x}, lambda spmd, x: {"host": spmd.to_host(x.clone())}, same_on_host())
+
+
+@conformance("LAYOUT-6", lambda draw: {"x": draw.tensor(fills=["distinct"])}, cases=10)
+def test_transfers_carry_the_values_of_their_moment(x):
+    def body(spmd, host):
+        tensor = annotate(spmd, spmd.to_device(host), x)
+        update(host, "zero")
+        spmd.to_host(tensor)
+        update(tensor, "add")
+        return {"host": spmd.to_host(tensor)}
+
+    return Program({"host": on_host(x)}, body, same_on_host("exact"))
 
 
 def invalid_mesh(draw, flaw: Literal[MESH_FLAWS]):
@@ -220,7 +236,7 @@ def new_placements(draw):
     return {"x": x, "target": other_placements(draw, x)}
 
 
-@conformance("LAYOUT-12", new_placements, cases=12)
+@conformance("LAYOUT-12", new_placements, cases=50)
 def test_redistribute_moves_the_values(x, target):
     def body(spmd, x):
         return {"moved": spmd.redistribute(x, target.mesh, target.placements), "source": x}
@@ -237,7 +253,7 @@ def test_redistribute_leaves_its_source(x, target):
     return Program({"x": x}, body, same_layout())
 
 
-@conformance("LAYOUT-13", lambda draw: {"x": wrapper(draw)}, cases=14)
+@conformance("LAYOUT-13", lambda draw: {"x": wrapper(draw)}, cases=24)
 def test_full_tensor_is_the_whole_value(x):
     return Program({"x": x}, lambda spmd, x: {"whole": spmd.full_tensor(x)}, same_on_host())
 

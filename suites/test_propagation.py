@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 
-from spmd_conformance.cases.draw import FLOATS, LONG
+from spmd_conformance.cases.draw import FLOATS, LONG, MEDIUM
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import same_layout, same_result, same_values
@@ -26,6 +26,26 @@ def for_each_operator(test):
     return test
 
 
+def stored_for_view(x):
+    """A larger tensor with the layout of `x`, and how to view it so that it has the shape of `x`.
+
+    Sharding makes a tensor contiguous, so a kernel meets strides only in a view of a sharded one.
+    """
+    base, (first, *rest) = x._replace(memory="contiguous"), x.shape
+    if x.memory == "transposed":
+        order = list(reversed(range(len(x.shape))))
+        return base._replace(shape=x.shape[::-1], spec=x.spec[::-1]), lambda t: t.permute(order)
+    if x.memory == "sliced":
+        return base._replace(shape=(*x.shape[:-1], 2 * x.shape[-1])), lambda t: t[..., ::2]
+    if x.memory == "offset":
+        return base._replace(shape=(2 * first, *rest)), lambda t: t[first:]
+    if x.memory == "expanded":
+        return base._replace(shape=(1, *rest), spec=(None, *x.spec[1:])), lambda t: t.expand(
+            x.shape
+        )
+    return base, lambda t: t
+
+
 @for_each_operator
 def test_operator(operator, operands, **given):
     about, first = OPERATORS[operator], operands[0]
@@ -33,17 +53,23 @@ def test_operator(operator, operands, **given):
     # Kernels rightly differ in the gradient at a tie, at a NaN and at an infinity.
     tied = about.selects and ("16" in first.dtype or first.memory == "expanded")
     differentiated = "float" in first.dtype and not tied and first.fill != "special"
+    stored, views = zip(*map(stored_for_view, operands), strict=True)
 
     def body(spmd, x):
-        result = about.call(*x, **arguments)
-        if not (differentiated and result.is_floating_point()):
-            return {"result": result}
-        weighted_sum(spmd, result, first).backward()
-        gradients = {f"grad {i}": t.grad for i, t in enumerate(x) if t.is_floating_point()}
-        return {"result": result, **gradients}
+        results = about.call(*(view(t) for view, t in zip(views, x, strict=True)), **arguments)
+        if not isinstance(results, dict):
+            if results.requires_grad:
+                weighted_sum(spmd, results, first).backward()
+            leaves = [(i, t) for i, t in enumerate(x) if results.requires_grad and t.requires_grad]
+            return {"result": results, **{f"grad {i}": t.grad for i, t in leaves}}
+        for name, result in list(results.items()):
+            if result.requires_grad:
+                loss = weighted_sum(spmd, result, first)
+                results[f"{name}, grad"] = torch.autograd.grad(loss, x[0], retain_graph=True)[0]
+        return results
 
-    tensors = [leaf(x) if differentiated and "float" in x.dtype else x for x in operands]
-    return Program({"x": tensors}, body, same_values("close"))
+    tensors = [leaf(x) if differentiated and "float" in x.dtype else x for x in stored]
+    return Program({"x": tensors}, body, same_values("exact" if about.exact else "close"))
 
 
 OBVIOUS = {
@@ -144,3 +170,42 @@ def test_training(model, weights, batch):
 
     inputs = {"weights": list(map(parameter, weights)), "batch": batch}
     return Program(inputs, body, same_values("close"))
+
+
+OPTIMIZERS = {
+    "nesterov": (torch.optim.SGD, {"momentum": 0.5, "nesterov": True}),
+    "adamw": (torch.optim.AdamW, {"eps": 0.1}),
+}
+
+
+def three_parameters(draw, name: Literal[tuple(OPTIMIZERS)]):
+    mesh, dtype = draw.mesh(axes=[1, 2, 2]), draw.dtype(FLOATS[:2])
+    style = {"mesh": mesh, "dtypes": [dtype], "fills": ["mixed"], "sizes": MEDIUM}
+    tensors = [draw.tensor(ranks=[2, 1], split=not at, **style) for at in range(3)]
+    return {
+        "weights": [x._replace(held="plain" if draw.gspmd else "wrapper") for x in tensors],
+        "name": name,
+        "foreach": draw.one_in(2, "foreach"),
+        "clipped": draw.one_in(2, "clipping"),
+    }
+
+
+@conformance("OP-2", three_parameters, each(name=list(OPTIMIZERS)), cases=6, min_devices=2)
+def test_optimizer(weights, name, foreach, clipped):
+    """With two groups, weight decay, accumulated gradients, and a parameter that joins late."""
+    kind, options = OPTIMIZERS[name]
+
+    def body(spmd, tensors):
+        groups = [{"params": tensors[:1], "lr": 0.05}, {"params": tensors[1:]}]
+        optimizer = one_call(kind, groups, lr=0.2, weight_decay=0.5, foreach=foreach, **options)
+        for used in (2, 3, 3):
+            one_call(optimizer.zero_grad)
+            for at in (*range(used), 0):
+                weighted_sum(spmd, tensors[at].square(), weights[at]).backward()
+            if clipped:
+                one_call(torch.nn.utils.clip_grad_norm_, tensors, 20, foreach=False)
+            one_call(optimizer.step)
+            spmd.sync()
+        return {f"weights.{at}": tensor for at, tensor in enumerate(tensors)}
+
+    return Program({"tensors": list(map(parameter, weights))}, body, same_values("close"))

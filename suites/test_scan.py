@@ -33,7 +33,7 @@ def aligned(draw, *, dtypes=FLOATS, even=None, length=None, ranks=(1, 2), sizes=
     fills = ["small", "mixed", "spread"] if init.dtype in FLOATS else ["small", "large"]
     # Mostly plain: a wrapper changes how scan traces its body, not what it compiles.
     init = init._replace(held=draw.held(6), fill=draw.pick(fills, "values"))
-    shape = (length or draw.pick([2, 3, 4, 9], "steps"), *init.shape)
+    shape = (length or draw.pick([2, 3, 4, 9, 37], "steps"), *init.shape)
     return {"init": init, "xs": init.other_values()._replace(shape=shape, spec=(None, *init.spec))}
 
 
@@ -41,10 +41,8 @@ def looped(draw, corner: Literal[(*BODIES, "length-1", "scanned-dimension-split"
     body = corner if corner in BODIES else "elementwise"
     shapes = {"ranks": [2], "sizes": MEDIUM} if body == "matmul" else {}
     case = aligned(draw, length=1 if corner == "length-1" else None, **shapes)
-    if body == "product":  # Huge factors would overflow.
-        case = {
-            name: x._replace(fill=x.fill.replace("spread", "above")) for name, x in case.items()
-        }
+    if body == "product":  # Other factors would overflow.
+        case = {name: x._replace(fill="above") for name, x in case.items()}
     xs = case["xs"]
     if corner == "scanned-dimension-split":
         axes = xs.mesh.axes_of(xs.spec)
@@ -84,7 +82,7 @@ def scanned(init, xs, step, of_outputs):
     return Program({"init": init, "xs": xs}, body, demands)
 
 
-@conformance("SCAN-1", looped, each(corner=CORNERS), cases=4)
+@conformance("SCAN-1", looped, each(corner=CORNERS), cases=6)
 @conformance("SCAN-1", typed, each(dtype=DTYPES[1:]), cases=2)
 @conformance(
     "SCAN-1", moved, each(dtype={"move-float32": "float32", "move-float64": "float64"}), cases=1
@@ -175,7 +173,7 @@ def gradients_of_scan(init, xs, step, demand):
     "SCAN-3",
     looped,
     each(corner=["product", "reduce", "matmul", "scanned-dimension-split"]),
-    cases=3,
+    cases=7,
 )
 def test_gradients_equal_a_loops(init, xs, body):
     return gradients_of_scan(init, xs, BODIES[body], same_values("close"))
@@ -200,7 +198,11 @@ def stacked_layers(draw):
     batch = draw.tensor(ranks=[2], dtypes=FLOATS[:2], fills=["mixed"], sizes=MEDIUM)
     batch = batch._replace(held="plain")
     weight = draw.beside(batch._replace(shape=(batch.shape[1],) * 2), split=True)
-    return {"batch": batch, "weight": weight._replace(held="plain"), "count": draw.pick([2, 3, 1])}
+    return {
+        "batch": batch,
+        "weight": weight._replace(held="plain"),
+        "count": draw.pick([2, 3, 1, 11], "layers"),
+    }
 
 
 def layers_on_one_axis(draw):
@@ -212,7 +214,7 @@ def layers_on_one_axis(draw):
 
 
 @conformance("SCAN-5", layers_on_one_axis, named("one-axis"), cases=2)
-@conformance("SCAN-5", stacked_layers, cases=4)
+@conformance("SCAN-5", stacked_layers, cases=6)
 def test_scan_layers_equals_a_loop(batch, weight, count):
     def body(spmd, weights, shifts, data):
         layers = [one_call(Layer, *pair) for pair in zip(weights, shifts, strict=True)]

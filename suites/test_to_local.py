@@ -16,8 +16,9 @@ from spmd_conformance.programs.program import Program
 from .steps import update, weighted_sum
 
 GRAD_MODES = ("off", "set-before-sharding", "set-after-sharding", "no_grad")
-EXISTING = ("none", "assigned", "from-backward", "copy-updated", "original-updated")
+EXISTING = ("none", "assigned", "from-backward", "copy-updated", "original-updated", "replaced")
 ROUTES = ("leaf", "non-leaf", "two-passes", "also-directly", "called-twice", "under-no_grad")
+PASSES = ("default", "partial", "two-passes", "after-partial")
 
 
 def differentiable(draw, **choices):
@@ -62,6 +63,16 @@ def test_to_local_has_its_own_storage(x, side, how):
     return Program({"x": x}, body, same_values("exact"))
 
 
+@conformance("LOCAL-1", lambda draw: {"x": draw.tensor(fills=["distinct"])}, cases=6)
+def test_to_local_is_the_current_value(x):
+    def body(spmd, x):
+        update(spmd.to_local(x), "zero")
+        update(x, "add")
+        return {"local": spmd.to_local(x)}
+
+    return Program({"x": x}, body, same_values("exact"))
+
+
 @conformance("LOCAL-3", in_a_way, each(how=GRAD_MODES), cases=8)
 def test_to_local_keeps_requires_grad(x, how):
     def body(spmd, tensor):
@@ -83,6 +94,10 @@ def test_existing_gradient_is_copied(x, how):
     def body(spmd, tensor, gradient=None):
         if how == "from-backward":
             weighted_sum(spmd, tensor, x).backward()
+        elif how == "replaced":
+            tensor.grad = gradient * 2
+            spmd.to_local(tensor)
+            tensor.grad = gradient
         elif how != "none":
             tensor.grad = gradient
         local = spmd.to_local(tensor)
@@ -159,6 +174,17 @@ def test_backward_through_a_sharded_tensor(x, how):
     return Program({"tensor": leaf(x)}, body, same_values("exact"))
 
 
+@conformance("LOCAL-7", lambda draw: differentiable(draw, sizes=LONG), cases=6)
+def test_second_derivative(x):
+    def body(spmd, tensor):
+        loss = weighted_sum(spmd, tensor * tensor, x)
+        (first,) = torch.autograd.grad(loss, tensor, create_graph=True)
+        weighted_sum(spmd, first, x, salt=1).backward()
+        return {"x.grad": tensor.grad}
+
+    return Program({"tensor": leaf(x)}, body, same_values("exact"))
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(ctx, tensor):
@@ -211,13 +237,15 @@ def test_to_local_is_this_ranks_shard(x, devices):
     return Program({"x": x}, body, demands)
 
 
-def by_rank(draw, how: Literal["default", "partial", "two-passes"]):
+def by_rank(draw, how: Literal[PASSES]):
     return {"x": draw.tensor(dtypes=FLOATS, fills=["small"], sizes=LONG), "how": how}
 
 
-@conformance("LOCAL-9", by_rank, each(how=["default", "partial", "two-passes"]), cases=16)
+@conformance("LOCAL-9", by_rank, each(how=PASSES), cases=16)
 def test_local_gradients_stay_on_their_ranks(x, how):
     def body(spmd, tensor):
+        if how == "after-partial":
+            spmd.to_local_by_rank(tensor, True)
         for salt in range(2 if how == "two-passes" else 1):
             losses = []
             for rank, local in spmd.to_local_by_rank(tensor, how == "partial").items():

@@ -21,7 +21,7 @@ def fed(requirement, profile, devices, seed=0, core=False):
     for check in all_checks().values():
         if check.requirement.id == requirement and check.applies(profile, devices):
             plan = Plan(check, devices, profile)
-            for case, _, allowed in plan.cases("standard", seed):
+            for case, _, allowed, _ in plan.cases("standard", seed):
                 if not core or allowed == plan.needs:
                     _count(counts, case)
     return counts

@@ -48,6 +48,8 @@ class Planned(Random):
         self._covered = covered
         self._values: list[Any] = []
         self._times: Counter[str] = Counter()
+        self.planned: list[int] = []
+        """Where in `made` the traits are."""
 
     def choose(self, bound: int, trait: Trait | None) -> int:
         if trait is None:
@@ -63,6 +65,7 @@ class Planned(Random):
 
         best = min(weights, key=worn)
         self._values.append((name, self._times[name], best))
+        self.planned.append(len(self.made))
         return options.index(best)
 
     def commit(self) -> None:

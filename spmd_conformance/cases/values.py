@@ -14,6 +14,7 @@ from spmd_conformance.cases.types import TensorCase
 
 # A huge tensor repeats a block, which is far quicker. Its length is prime, unlike a tile's.
 _MAX_COMPUTED, _BLOCK = 500_000, 8191
+_RANGES = {"mixed": (2, -1), "above": (1, 0.5), "below": (-1, -0.5), "logits": (200, -100)}
 
 
 def values(case: TensorCase) -> Tensor:
@@ -31,7 +32,9 @@ def values(case: TensorCase) -> Tensor:
     spread    magnitudes from 1e-7 to 1e7, of mixed sign, and `spread-positive`; fewer in float16
     large     integers of mixed sign that no float of their width holds
     special   as `mixed`, with a NaN and infinities here and there
-    masked    logits between -100 and 100, of which some are -inf
+    masked    logits between -100 and 100, of which some are -inf; `logits` has none
+    halves    multiples of 0.5 from -3.5 to 4: zeros, ties, and halves to round
+    offset    as `mixed`, around a mean whose square swallows their variance
     """
     if case.memory == "expanded" and case.shape and case.shape[0] > 1:
         row = values(case._replace(shape=(1, *case.shape[1:]), memory="contiguous"))
@@ -49,6 +52,8 @@ def as_view(case: TensorCase, whole: Tensor, move: Callable[[Tensor], Tensor]) -
     """`whole` in the case's kind of memory: a view of what `move` makes of a larger tensor."""
     if case.memory == "transposed" and whole.dim() > 1:
         return move(whole.transpose(0, -1).contiguous()).transpose(0, -1)
+    if case.memory == "channels-last" and whole.dim() > 1:
+        return move(whole.movedim(1, -1).contiguous()).movedim(-1, 1)
     if case.memory == "sliced":
         return move(torch.stack([whole, torch.ones_like(whole)], -1))[..., 0]
     if case.memory == "offset":
@@ -69,8 +74,10 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
     if case.fill == "distinct":
         period = {1: 113, 2: 251}.get(dtype.itemsize, 1_000_003)
         return (position % period + 1) * (1 - position % 2 * 2)
-    if case.fill in ("small", "positive"):
+    if case.fill in ("small", "positive", "halves"):
         flat = (position * 7 + position // 16 * 5 + position // 49) % 16 + 1
+        if case.fill == "halves":
+            return (flat - 8) / 2
         return torch.where(flat > 8, 8 - flat, flat) if case.fill == "small" else flat
     if case.fill == "large" or (case.fill == "wide" and not dtype.is_floating_point):
         base = {1: 64, 2: 2**12, 4: 2**24, 8: 2**53}[dtype.itemsize]
@@ -87,7 +94,9 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
         return torch.where(order % max(count // 4, 4) == 1, special, unit * 2 - 1)
     if case.fill == "masked":
         return (unit * 200 - 100).masked_fill(order % 5 == 1, -math.inf)
-    scale, shift = {"mixed": (2, -1), "above": (1, 0.5), "below": (-1, -0.5)}[case.fill]
+    if case.fill == "offset":
+        return unit * 2 + (torch.finfo(dtype).eps ** -0.5 // 1)
+    scale, shift = _RANGES[case.fill]
     return unit * scale + shift
 
 

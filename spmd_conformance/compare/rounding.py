@@ -24,6 +24,8 @@ TOLERANCES = {"float64": 2**-41, "float32": 2**-16, "float16": 2**-8, "bfloat16"
 """Of the terms' size: 4,096, 256, 8 and 4 roundings. Long sums are made in the wider types."""
 
 _NOISE = 2**-30
+# Devices may flush the smallest floats to zero, also inside an operator that then scales them.
+_FLUSHED = 2**-116
 # One sample can be small by chance. They are taken only as long as some element is too far off.
 _SAMPLES = 16
 
@@ -52,8 +54,9 @@ class Rounding:
         tolerance = max(TOLERANCES[dtype], TOLERANCES[self._precision])
         # The devices may add up their parts one after another, rounding each time.
         tolerance *= math.sqrt(max(self._job.devices / 8, 1))
-        # Devices may flush what is smaller to zero.
-        least = max(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
+        least = max(
+            _FLUSHED, *(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
+        )
         yield rounded, _size(rounded) * tolerance / 2
         exact = self._output(name, 0, "float64")
         terms = _size(exact)
@@ -102,8 +105,12 @@ class _Noise(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self._sample or op.is_view or op._schema.is_mutable:
+        if not self._sample or op.is_view:
             return op(*args, **kwargs)
+        if op._schema.is_mutable:
+            result = op(*args, **kwargs)
+            tree_map_only(Tensor, lambda written: written.copy_(self._moved(written)), args[0])
+            return result
         if op in _IN_STEPS:
             with self:
                 return _IN_STEPS[op](*args, **kwargs)

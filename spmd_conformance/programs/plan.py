@@ -7,10 +7,10 @@ are the same for every seed. The seed draws the mixtures.
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from spmd_conformance.cases.choices import Choices, Planned, Random
+from spmd_conformance.cases.choices import Choices, Planned, Random, Replayed
 from spmd_conformance.cases.draw import Draw
 from spmd_conformance.cases.features import features_of
 from spmd_conformance.cases.types import Case
@@ -21,7 +21,9 @@ from spmd_conformance.spec.features import EVERYTHING, Features
 from spmd_conformance.spec.profiles import Profile
 
 _CORE_SHARE = 0.7
-_CASES_PER_FEATURE = 1 / 16
+_CASES_PER_TWIN = 4
+_FEATURE_SHARE = 1 / 16
+_LARGER_SHARES = {"uneven": 1 / 5, "non-contiguous": 1 / 8}
 _ATTEMPTS = 100
 _SURVEY_DRAWS = 60
 # Fewer devices form no mesh of two axes, and add nothing to what a feature is fed.
@@ -32,6 +34,8 @@ class Drawn(NamedTuple):
     case: Case
     choices: list[int]
     allowed: Features
+    traits: Sequence[int] = ()
+    """Which of the choices were planned."""
 
 
 class Plan:
@@ -60,8 +64,10 @@ class Plan:
         self._seen.clear()
         self._seeded.seed(f"{seed} {check.name} {self._devices}")
         fixed = random.Random(f"{check.name} {self._devices}")
-        for _ in range(planned):
-            yield self._needed(self._new(fixed, covered, frozenset()), count)
+        for number in range(1, planned + 1):
+            yield (core := self._needed(self._new(fixed, covered, frozenset()), count))
+            if number % _CASES_PER_TWIN == 0 and (twin := self._twin(core, fixed)):
+                yield twin
         if planned and self._devices >= _LEAST_DEVICES_FOR_FEATURES:
             for feature in filter(self._claim.__contains__, self._optional):
                 # Its cases are the same, whichever other features are claimed.
@@ -69,7 +75,7 @@ class Plan:
                     random.Random(f"{check.name} {self._devices} {feature}"),
                     Counter[Any](),
                 )
-                for _ in range(math.ceil(count * _CASES_PER_FEATURE)):
+                for _ in range(math.ceil(count * _LARGER_SHARES.get(feature, _FEATURE_SHARE))):
                     if drawn := self._new(source, own, frozenset([feature]), feature):
                         yield drawn
         for _ in range(count - planned):
@@ -77,6 +83,14 @@ class Plan:
 
     def mixture(self) -> Drawn | None:
         return self._new(self._seeded, None, self._claim)
+
+    def _twin(self, drawn: Drawn, source: random.Random) -> Drawn | None:
+        """The case with one of its last traits changed, for a cache that is keyed on too little."""
+        for at in source.sample(drawn.traits[-3:], len(drawn.traits[-3:])):
+            made = [*drawn.choices[:at], drawn.choices[at] + 1, *drawn.choices[at + 1 :]]
+            if twin := self._accepted(Replayed(made), drawn.allowed):
+                return twin
+        return None
 
     def _needed(self, drawn: Drawn | None, count: int) -> Drawn:
         if drawn is None:
@@ -91,14 +105,22 @@ class Plan:
             # The least covered values may be just those that cannot go together.
             planning = covered is not None and attempt < _ATTEMPTS // 4
             choices = Planned(source, covered) if planning else Random(source)
-            case = self.draw(choices, allowed)
-            has = self.features(case)
-            if has <= allowed and wanted in (None, *has) and repr(case) not in self._seen:
-                self._seen.add(repr(case))
-                if isinstance(choices, Planned):
-                    choices.commit()
-                return Drawn(case, choices.made, allowed)
+            if drawn := self._accepted(choices, allowed, wanted):
+                return drawn
         return None
+
+    def _accepted(
+        self, choices: Choices, allowed: Features, wanted: str | None = None
+    ) -> Drawn | None:
+        case = self.draw(choices, allowed)
+        has = self.features(case)
+        if not has <= allowed or wanted not in (None, *has) or repr(case) in self._seen:
+            return None
+        self._seen.add(repr(case))
+        if not isinstance(choices, Planned):
+            return Drawn(case, choices.made, allowed)
+        choices.commit()
+        return Drawn(case, choices.made, allowed, choices.planned)
 
 
 def survey(check: Check, profile: Profile) -> manifest.FeatureUse:
