@@ -19,7 +19,14 @@ from spmd_conformance.programs.program import Program
 from .steps import update
 
 ALL_RANKS = (1, 2, 2, 3, 3, 4, 5, 0)
-CORNERS = ("size-1-axes", "reversed-devices", "five-dimensions", "zero-size", "long", "channels-last")
+CORNERS = (
+    "size-1-axes",
+    "reversed-devices",
+    "five-dimensions",
+    "zero-size",
+    "long",
+    "channels-last",
+)
 TILES = ("short", "empty", "short-then-empty")
 MESH_FLAWS = ("too-few-devices", "too-many-devices", "shape-of-another-size", "repeated-id")
 MESH_FLAWS += ("id-too-large", "negative-id", "repeated-name", "too-few-names")

@@ -78,6 +78,7 @@ FAULTS = {
     "flood and abort": lambda: (flood(20), os.abort()),
     "flood for ever": lambda: flood(10**9),
     "raise": lambda: fail(RuntimeError("it broke")),
+    "raise a surrogate": lambda: fail(RuntimeError("in file \udcff")),
     "unsupported": lambda: fail(Unsupported("not here")),
     "kill the server": lambda: (os.kill(os.getppid(), signal.SIGKILL), os.abort()),
     "wrong values": lambda: None,
@@ -106,6 +107,7 @@ TRIGGERS = {
     "vector": lambda backend, tensor: tensor.dim() == 1,
     "three rows": lambda backend, tensor: tensor.dim() >= 1 and len(tensor) >= 3,
     "after a bool": lambda backend, tensor: torch.bool in backend.dtypes - {tensor.dtype},
+    "16 bits": lambda backend, tensor: tensor.dtype in (torch.float16, torch.int16),
     "once": lambda backend, tensor: not marks(backend.script.parent),
 }
 
@@ -125,6 +127,8 @@ class Scripted(ReferenceBackend):
         fault, at, when = json.loads(self.script.read_text())
         if not (fault and at == place and TRIGGERS[when](self, tensor)):
             return None
+        if fault == "wrong values, then hang":
+            fault = "hang" if set(marks(self.script.parent)) - {os.getpid()} else "wrong values"
         (self.script.parent / f"misbehaved.{os.getpid()}").touch()
         print(LAST_WORDS, file=sys.stderr)
         FAULTS.get(fault, FAULTS["nothing"])()

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import msgspec
 import psutil
 import pytest
-from hypothesis.database import InMemoryExampleDatabase
 
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.choices import Random
@@ -23,7 +22,7 @@ from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.executors import InlineExecutor
 from spmd_conformance.engine.loading import launch
-from spmd_conformance.engine.search import Search
+from spmd_conformance.programs.plan import Plan
 from spmd_conformance.reports.schema import Report
 
 TESTS = Path(__file__).resolve().parent
@@ -52,12 +51,9 @@ def drawing(devices, profile="gspmd", seed=0):
     return Draw(Random(random.Random(seed)), devices, profile)
 
 
-def swept(name, count, seed=0, devices=4, profile="gspmd"):
-    cases = []
-    Search(all_checks()[name], devices, profile, InMemoryExampleDatabase()).sweep(
-        cases.append, count, seed
-    )
-    return cases
+def planned(name, depth="standard", seed=0, devices=4, profile="gspmd", **claim):
+    plan = Plan(all_checks()[name], devices, profile, **claim)
+    return [drawn.case for drawn in plan.cases(depth, seed)]
 
 
 def read_report(path):

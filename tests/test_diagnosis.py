@@ -4,7 +4,6 @@ import itertools
 from types import SimpleNamespace
 
 import pytest
-from hypothesis.database import InMemoryExampleDatabase
 from scripted import marks, write_script
 
 from spmd_conformance.cases.notation import parse
@@ -12,6 +11,7 @@ from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine import diagnosis
 from spmd_conformance.engine.case_runner import HarnessError
 from spmd_conformance.engine.search import Search
+from spmd_conformance.programs.plan import Plan
 
 ANY_TENSOR = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
 PROGRAM = all_checks()["test_programs.py::test_program[copies]"]
@@ -97,18 +97,33 @@ def test_a_failure_stands_if_the_backend_never_starts_again(scripted, monkeypatc
     checks = scripted(fault, shrink_seconds=100)
     monkeypatch.setattr("spmd_conformance.engine.check_runner.diagnose", wedged)
     result = checks.run(ANY_TENSOR, 4)
-    assert (result.status, bool(result.failure.repro)) == (status, True)
+    assert (result.status, result.failure.kind) == (
+        status,
+        "crash" if fault == "abort" else "values",
+    )
     assert "cannot start" in checks.stopped
     assert checks.stopped in result.message
 
 
 def test_an_error_ends_shrinking_at_once():
-    def broken(inputs):
-        tried.append(inputs)
+    def broken(case):
+        tried.append(case)
         raise HarnessError("the reference broke")
 
-    search, tried = Search(ANY_TENSOR, 4, "gspmd", InMemoryExampleDatabase()), []
-    search.sweep(lambda inputs: True, 1, 0)
+    plan, tried = Plan(ANY_TENSOR, 4, "gspmd"), []
     with pytest.raises(HarnessError, match="the reference broke"):
-        search.shrink(broken)
+        Search(plan).shrink(next(plan.cases("quick", 0)), broken)
     assert len(tried) == 1
+
+
+def test_a_failure_is_announced_before_it_is_shrunk(scripted, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("spmd_conformance.engine.check_runner.diagnose", interrupted)
+    announced = []
+    with pytest.raises(KeyboardInterrupt):
+        scripted("wrong values", shrink_seconds=100).run(ANY_TENSOR, 4, announced.append)
+    [result] = announced
+    assert (result.status, result.failure.kind) == ("fail", "values")
+    assert [finding.kind for finding in result.findings] == ["unfinished"]

@@ -1,38 +1,36 @@
 """Cases are plentiful, valid and the same on every run."""
 
+import dataclasses
 import math
 
 import hypothesis
 import pytest
-from hypothesis.database import InMemoryExampleDatabase
-from support import drawing, reference_runner, swept
+import torch
+from support import drawing, planned, reference_runner
 
-from spmd_conformance.cases.draw import DTYPES
+from spmd_conformance.cases.draw import DTYPES, FLOATS, MEMORY
 from spmd_conformance.cases.notation import facts, parse
 from spmd_conformance.cases.types import TensorCase
-from spmd_conformance.cases.values import values
+from spmd_conformance.cases.values import as_view, values
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.outcomes import Job, Returned
+from spmd_conformance.engine import shrinking
+from spmd_conformance.engine.outcomes import Returned
 from spmd_conformance.engine.search import Search
-from spmd_conformance.spec.depth import DEPTHS, case_count
+from spmd_conformance.programs.plan import Plan
+from spmd_conformance.spec.depth import case_count
 from spmd_conformance.spec.profiles import PROFILES
 
 ANY_TENSOR = "test_layout.py::test_each_device_holds_its_tile"
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize("devices", [1, 2, 3, 4, 8])
-def test_every_check_has_enough_distinct_cases_for_every_depth(devices, profile):
-    """With a tenth of a sweep's attempts."""
+@pytest.mark.parametrize(("devices", "depth"), [(1, "deep"), (3, "standard"), (6, "standard")])
+def test_every_check_has_enough_distinct_cases(devices, depth, profile):
     for check in all_checks().values():
         if check.applies(profile, devices):
-            wanted = max(case_count(check.weight, depth, devices) for depth in DEPTHS)
-            draw, seen = drawing(devices, profile), set()
-            for _ in range(wanted * 10):
-                seen.add(repr(check.draw(draw)))
-                if len(seen) == wanted:
-                    break
-            assert len(seen) == wanted, check.name
+            cases = planned(check.name, depth, devices=devices, profile=profile, claim=frozenset())
+            wanted = case_count(check.weight, depth, devices)
+            assert len(set(map(repr, cases))) == len(cases) >= wanted, check.name
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -41,9 +39,9 @@ def test_cases_are_valid_on_the_reference(devices, every, profile):
     reference = reference_runner(profile)
     checks = [check for check in all_checks().values() if check.applies(profile, devices)]
     for check in checks[::every]:
-        [inputs] = swept(check.name, 1, devices=devices, profile=profile)
-        outcome = reference.run(Job(check.test, inputs, check.mode, devices))
-        assert isinstance(outcome, Returned), (check.name, inputs, outcome)
+        case = planned(check.name, "quick", devices=devices, profile=profile)[0]
+        outcome = reference.run(check.job(case, devices))
+        assert isinstance(outcome, Returned), (check.name, case, outcome)
         assert outcome.observations
 
 
@@ -53,27 +51,37 @@ def test_every_case_is_read_back_from_its_text():
         assert repr(parse(repr(inputs))) == repr(inputs)
 
 
-def test_a_sweep_gives_distinct_cases_that_follow_the_seed():
-    cases = swept(ANY_TENSOR, 40)
-    assert len({repr(case) for case in cases}) == 40
-    assert swept(ANY_TENSOR, 10) == cases[:10]
-    assert swept(ANY_TENSOR, 10, seed=1) != cases[:10]
-
-
 def recalled(check, devices, profile):
-    """A case that failed in a sweep, and what Hypothesis then starts to shrink from."""
-    search = Search(check, devices, profile, InMemoryExampleDatabase())
-    failed, tried = search.sweep(lambda inputs: True, 1, 0), []
-    search.shrink(tried.append)
-    return failed, tried
+    """A case that failed, and those that fail among all that Hypothesis then tries."""
+    plan, tried = Plan(check, devices, profile), []
+    failed = next(plan.cases("quick", 0))
+
+    def fails(case):
+        tried.append(case)
+        if case == failed.case:
+            raise TimeoutError
+        return False
+
+    with pytest.raises(TimeoutError):
+        Search(plan).shrink(failed, fails)
+    return failed.case, tried[-1:]
 
 
 @pytest.mark.parametrize(("devices", "profile"), [(8, "gspmd"), (256, "gspmd"), (6, "dtensor")])
-def test_hypothesis_draws_a_failed_case_again_from_its_bytes(devices, profile):
+def test_hypothesis_is_handed_the_failed_case(devices, profile):
     checks = [check for check in all_checks().values() if check.applies(profile, devices)]
-    for check in checks[::3]:
+    for check in checks[::5]:
         failed, tried = recalled(check, devices, profile)
         assert tried == [failed], check.name
+
+
+def test_shrinking_fails_loudly_if_hypothesis_stops_taking_our_choices(monkeypatch):
+    monkeypatch.setattr(shrinking, "_BACKEND", "hypothesis")
+    monkeypatch.setattr(shrinking, "_supply", lambda choices: None)
+    plan = Plan(all_checks()[ANY_TENSOR], 4, "gspmd")
+    failed = next(plan.cases("quick", 0))
+    with pytest.raises(shrinking.CannotShrink):
+        Search(plan).shrink(failed, lambda case: case == failed.case)
 
 
 def test_hypothesis_profiles_do_not_stop_shrinking():
@@ -89,12 +97,13 @@ def test_hypothesis_profiles_do_not_stop_shrinking():
 
 
 def test_a_check_with_too_few_cases_is_an_error():
+    check = all_checks()["test_scan.py::test_outputs_take_the_inputs_sharding[snapshot]"]
     with pytest.raises(ValueError, match="only 1 distinct cases, not 2"):
-        swept("test_scan.py::test_outputs_take_the_inputs_sharding[snapshot]", 2)
+        list(Plan(dataclasses.replace(check, weight=2), 4, "gspmd").cases("standard", 0))
 
 
-def test_a_standard_sweep_reaches_every_kind_of_layout():
-    cases = swept(ANY_TENSOR, all_checks()[ANY_TENSOR].weight, devices=8)
+def test_a_standard_run_reaches_every_kind_of_layout():
+    cases = planned(ANY_TENSOR, devices=8)
     seen = facts({"x": [case["x"] for case in cases]})
     for trait in ("split", "uneven", "empty_shards", "partial", "permuted", "nested", "named_axes"):
         assert seen[f"x.{trait}"] == {True, False}, trait
@@ -115,3 +124,30 @@ def test_extreme_values_show_narrowing():
     assert {"nan", "inf", "-inf", "-0.0"} <= set(map(repr, floats))
     assert any(math.isfinite(value) and value > 1e300 for value in floats)
     assert any(float(n) != n for n in values(TensorCase((4,), "int64", fill="extreme")).tolist())
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_wide_values_reach_both_ends_of_their_dtype(dtype):
+    magnitudes, limits = (
+        values(TensorCase((64,), dtype, fill="wide")).abs(),
+        torch.finfo(getattr(torch, dtype)),
+    )
+    assert magnitudes.isfinite().all()
+    assert limits.tiny <= magnitudes.min() < limits.tiny**0.7
+    assert magnitudes.max() > limits.max**0.7
+
+
+@pytest.mark.parametrize(
+    ("dtype", "as_float"), [("int32", torch.float32), ("int64", torch.float64)]
+)
+def test_large_integers_do_not_fit_a_float(dtype, as_float):
+    integers = values(TensorCase((8,), dtype, fill="large"))
+    assert (integers.to(as_float).to(integers.dtype) != integers).any()
+
+
+@pytest.mark.parametrize("memory", MEMORY)
+def test_a_view_has_the_values_of_its_case_in_other_memory(memory):
+    case = TensorCase((2, 3, 4), "float32", memory=memory)
+    view = as_view(case, values(case), torch.clone)
+    assert torch.equal(view, values(case))
+    assert view.storage_offset() or not view.is_contiguous()

@@ -1,7 +1,7 @@
 """A known deviation excuses its own cases and its own way of failing, and nothing else."""
 
 import pytest
-from support import swept
+from support import planned
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, Example
@@ -89,7 +89,7 @@ def test_an_error_is_never_known(scripted, fault, inputs):
 
 def all_that_quick_draws(scripted):
     """A deviation that describes each case of a quick run, but not every possible case."""
-    drawn = swept(CHECK.name, scripted().run(CHECK, 4).cases)
+    drawn = planned(CHECK.name, "quick")
     tensors = [inputs["x"] for inputs in drawn]
     return [{"x.rank": 1}, *({"x.rank": len(x.shape), "x.dtype": x.dtype} for x in tensors)]
 
@@ -112,7 +112,7 @@ def test_known_names_its_unsupported_cases(scripted, monkeypatch):
     run = checks.backend.run
 
     def without_matrices(job, meanwhile):
-        return Refused("no matrices") if len(job.inputs["x"].shape) > 1 else run(job, meanwhile)
+        return Refused("no matrices") if len(job.case["x"].shape) > 1 else run(job, meanwhile)
 
     monkeypatch.setattr(checks.backend, "run", without_matrices)
     result = checks.run(CHECK, 4)
