@@ -12,6 +12,7 @@ from spmd_conformance.deviations.selection import bundled
 from spmd_conformance.locations import PACKAGE
 from spmd_conformance.programs.plan import survey
 from spmd_conformance.spec.manifest import MANIFEST, Entry
+from spmd_conformance.spec.profiles import PROFILES
 from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 
 DOCS = PACKAGE.parent / "docs"
@@ -22,6 +23,7 @@ _SECTIONS = (
     "Wrong values, with no error",
     "Other wrong results, with no error",
     "Errors and crashes",
+    "Limits: what it refuses on purpose",
 )
 
 
@@ -45,15 +47,18 @@ def requirements_page() -> Iterator[str]:
     yield "<!-- Written by `python -m spmd_conformance.generate`. -->\n"
     yield "A backend conforms if it passes every MUST of its profile. A MUST rests on the linked"
     yield "source; a SHOULD is only what users would expect. `pytest -k 'COPY-6'` selects the tests"
-    yield "whose requirement id starts that way."
+    yield "whose requirement id starts that way.\n"
+    yield "Each profile has its own level and source. The link says how the source stands:"
+    yield "documented, a proposal that was not merged, private, or marked experimental."
     for area in AREAS:
         yield f"\n## {area}\n"
-        yield "| Id | Level | Profiles | Requirement | Tests |\n|---|---|---|---|---|"
+        yield f"| Id | {' | '.join(PROFILES)} | Requirement | Tests |\n|---|---|---|---|---|"
         for item in REQUIREMENTS.values():
             if item.area == area:
                 tests = sum(check.requirement is item for check in all_checks().values())
-                cells = [f"[{item.id}]({item.source})", item.level, ", ".join(item.profiles)]
-                yield f"| {' | '.join(cells)} | {item.text} | {tests} |"
+                bases = map(item.bases.get, PROFILES)
+                cells = [f"{b.level}, [{b.standing}]({b.source})" if b else "-" for b in bases]
+                yield f"| {item.id} | {' | '.join(cells)} | {item.text} | {tests} |"
 
 
 def deviations_page(file: DeviationFile) -> Iterator[str]:
@@ -71,14 +76,17 @@ def deviations_page(file: DeviationFile) -> Iterator[str]:
 
 
 def _section(entry: Deviation) -> str:
+    if entry.limit:
+        return _SECTIONS[3]
     return _SECTIONS[0 if "values" in entry.kinds else 1 if entry.silent else 2]
 
 
 def _deviation(entry: Deviation, seen_versions: list[str]) -> Iterator[str]:
     versions = ", ".join(SpecifierSet(entry.versions).filter(seen_versions))
+    verb = "Limits" if entry.limit else "Breaks"
     yield f"\n### {entry.id}\n"
     yield entry.reason + f" ([source]({entry.link}))" * bool(entry.link) + "\n"
-    yield f"- Breaks {', '.join(entry.requirements)} in {versions}."
+    yield f"- {verb} {', '.join(entry.requirements)} in {versions}."
     if entry.fixed_by:
         yield f"- Fixed by our [patch](patches.md) `{entry.fixed_by}`."
     script = (SCRIPTS / f"{entry.id}.py").read_text("utf-8")

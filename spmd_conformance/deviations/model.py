@@ -14,7 +14,7 @@ from spmd_conformance.files import read_text
 from spmd_conformance.spec import manifest
 from spmd_conformance.spec.depth import MAX_DEVICES
 from spmd_conformance.spec.failures import KINDS
-from spmd_conformance.spec.requirements import REQUIREMENTS
+from spmd_conformance.spec.requirements import REQUIREMENTS, SPLIT_OFF
 
 FORMAT = "spmd-conformance-deviations"
 VERSION = 1
@@ -41,6 +41,8 @@ class Deviation(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_d
     fails: str | list[str]
     match: str = ""
     """A regular expression that is found in the failure's one-line summary."""
+    limit: bool = False
+    """The backend refuses on purpose, so it is no bug."""
     reason: str
     link: str = ""
     fixed_by: str = ""
@@ -141,6 +143,8 @@ def read(path: Path) -> DeviationFile:
     file.backend = file.backend.strip()
     file.seen_versions = [version.strip().lower() for version in file.seen_versions]
     for entry in file.deviation:
+        listed = entry.requirements
+        listed += [new for old, new in SPLIT_OFF.items() if old in listed and new not in listed]
         try:
             _validate(entry)
         except ValueError as error:
@@ -160,6 +164,8 @@ def _validate(entry: Deviation) -> None:
     for kind in entry.kinds:
         if kind not in KINDS:
             raise ValueError(f"fails = {kind!r} is not one of {', '.join(KINDS)}")
+    if entry.limit and set(entry.kinds) != {"raises"}:
+        raise ValueError('a limit is a refusal, so it needs fails = "raises"')
     if not entry.reason.strip():
         raise ValueError("it gives no reason")
     try:

@@ -5,7 +5,7 @@ or removed, so give any new field of these types a default that is true of the e
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from spmd_conformance import __version__
 from spmd_conformance.spec import manifest
 from spmd_conformance.spec.depth import DEPTHS, MAX_DEVICES, Depth, case_count
-from spmd_conformance.spec.profiles import Profile
-from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS, Level
+from spmd_conformance.spec.features import FEATURES
+from spmd_conformance.spec.profiles import PROFILES, Profile
+from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS, Level, Requirement
 
 FROZEN = Path(__file__).with_name("frozen")
 
@@ -27,6 +28,7 @@ class ListedRequirement(msgspec.Struct, frozen=True, omit_defaults=True):
     area: str
     text: str = ""
     source: str = ""
+    standing: str = ""
 
 
 class ListedTest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,23 +52,36 @@ class Release(msgspec.Struct, frozen=True):
     areas: tuple[str, ...]
     requirements: dict[str, ListedRequirement]
     tests: dict[str, ListedTest]
+    exceptions: dict[Profile, dict[str, ListedRequirement]] = {}
+    """The requirements that have another level, source or standing in a profile."""
+    features: dict[Profile, tuple[str, ...]] = {}
+    """What the tests of a profile's MUSTs can feed. A list with none has only a core."""
 
-    def requirement_of(self, test: str) -> ListedRequirement:
-        return self.requirements[self.tests[test].requirement]
+    def requirement_of(self, test: str, profile: Profile) -> ListedRequirement:
+        name = self.tests[test].requirement
+        return self.exceptions.get(profile, {}).get(name, self.requirements[name])
 
-    def planned(self, profile: Profile, device_counts: Iterable[int]) -> list[tuple[str, int]]:
-        """Every test of a whole run, with its device count."""
-        return [
-            (name, devices)
-            for devices in device_counts
+    def claimed(self, profile: Profile, without: Collection[str]) -> dict[str, ListedTest]:
+        """The tests of a profile that need none of the features that are left out."""
+        return {
+            name: test
             for name, test in self.tests.items()
-            if profile in test.profiles and test.min_devices <= devices <= MAX_DEVICES
-        ]
+            if profile in test.profiles and set(test.needs.get(profile, ())).isdisjoint(without)
+        }
 
     def list_digest(self) -> str:
         """Of all that a verdict is checked against. Wording, links and order are left out."""
         levels = {name: (item.level, item.area) for name, item in self.requirements.items()}
-        content = msgspec.json.encode([levels, self.tests], order="sorted")
+        other_levels = {
+            f"{name} {profile}": (item.level, item.area)
+            for profile, items in self.exceptions.items()
+            for name, item in items.items()
+            if item.level != self.requirements[name].level
+        }
+        features = [{p: sorted(names) for p, names in self.features.items()}] * bool(self.features)
+        content = msgspec.json.encode(
+            [levels | other_levels, self.tests, *features], order="sorted"
+        )
         return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
     def file_name(self) -> str:
@@ -75,9 +90,14 @@ class Release(msgspec.Struct, frozen=True):
 
 @cache
 def current() -> Release:
-    requirements = {
-        name: ListedRequirement(name, item.level, item.area, item.text, item.source)
-        for name, item in REQUIREMENTS.items()
+    requirements = {name: _listed(item, item.profiles[0]) for name, item in REQUIREMENTS.items()}
+    exceptions = {
+        profile: {
+            name: _listed(item, profile)
+            for name, item in REQUIREMENTS.items()
+            if profile in item.profiles and _listed(item, profile) != requirements[name]
+        }
+        for profile in PROFILES
     }
     tests = {
         name: ListedTest(
@@ -89,8 +109,23 @@ def current() -> Release:
         )
         for name, entry in manifest.entries().items()
     }
-    release = Release(__version__, "", AREAS, requirements, tests)
+    features = {profile: _features(profile) for profile in PROFILES}
+    release = Release(__version__, "", AREAS, requirements, tests, exceptions, features)
     return replace(release, digest=release.list_digest())
+
+
+def _listed(item: Requirement, profile: Profile) -> ListedRequirement:
+    level, source, standing = item.bases[profile]
+    return ListedRequirement(item.id, level, item.area, item.text, source, standing)
+
+
+def _features(profile: Profile) -> tuple[str, ...]:
+    fed = {"signed-zero"}  # It lies in the values, so no test lists it.
+    for entry in manifest.entries().values():
+        use = entry.features.get(profile)
+        if use and REQUIREMENTS[entry.requirement].bases[profile].level == "MUST":
+            fed.update(use.needed, use.optional)
+    return tuple(name for name in FEATURES if name in fed)
 
 
 @cache
