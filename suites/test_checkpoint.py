@@ -78,7 +78,8 @@ def later_update(draw, where: Literal[PLACES]):
     return {"x": x if where in ("split", "replicated") else unannotated(x), "where": where}
 
 
-@conformance("CKPT-3", later_update, each(where=PLACES), cases=5)
+@conformance("CKPT-3", later_update, each(where=PLACES[:-1]), cases=5)
+@conformance("CKPT-11", later_update, each(where="host"), cases=5)
 def test_snapshot_ignores_later_updates(x, where):
     def body(spmd, x):
         update(x, "add")

@@ -20,7 +20,7 @@ ALL_RANKS = (1, 2, 2, 3, 3, 4, 5, 0)
 CORNERS = ("size-1-axes", "reversed-devices", "five-dimensions", "zero-size", "long")
 TILES = ("short", "empty", "short-then-empty")
 MESH_FLAWS = ("too-few-devices", "too-many-devices", "shape-of-another-size", "repeated-id")
-MESH_FLAWS += ("id-too-large", "negative-id", "repeated-name", "too-few-names")
+MESH_FLAWS += ("id-too-large", "repeated-name", "too-few-names", "negative-id")
 SPEC_FLAWS = ("too-short", "too-long", "unknown-name", "index-too-large", "negative-index")
 SPEC_FLAWS += ("axis-twice", "nested-tuple")
 REDUCTIONS = ("sum", "avg", "max", "min")
@@ -155,7 +155,8 @@ def invalid_spec(draw, flaw: Literal[SPEC_FLAWS]):
     return {"x": x, "mesh": mesh, "spec": draw.pick(bad[flaw])}
 
 
-@conformance("LAYOUT-7", invalid_mesh, each(flaw=MESH_FLAWS), cases=6, min_devices=2)
+@conformance("LAYOUT-7", invalid_mesh, each(flaw=MESH_FLAWS[:-1]), cases=6, min_devices=2)
+@conformance("LAYOUT-17", invalid_mesh, each(flaw="negative-id"), cases=6, min_devices=2)
 @conformance("LAYOUT-8", invalid_spec, each(flaw=SPEC_FLAWS), cases=10)
 def test_invalid_input_is_refused(x, mesh, spec):
     def body(spmd, tensor, valid):
