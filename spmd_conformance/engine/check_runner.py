@@ -90,7 +90,7 @@ class CheckRunner:
                 test=check.name,
                 devices=devices,
                 requirement=check.requirement.id,
-                level=check.requirement.level,
+                level=check.requirement.bases[self.environment.profile].level,
                 area=check.requirement.area,
                 status=status,
                 cases=len(tally.compared),

@@ -55,7 +55,9 @@ class Tally:
             or not features <= set(finding.features)
         ]
         summary = str(mismatch)[:_MAX_SUMMARY]
-        self.findings.append(Finding(sorted(features), mismatch.kind, summary, deviation))
+        generated = self._runner.check.requirement.area == "programs"
+        steps = [step[0] for step in case.get("steps", ())] if generated else []
+        self.findings.append(Finding(sorted(features), mismatch.kind, summary, deviation, steps))
 
     def settled(self, case: Case) -> bool:
         """Whether a failure is already charged to features that this case has."""
