@@ -15,10 +15,11 @@ from spmd_conformance.errors import InputError
 from spmd_conformance.files import check_writable, write_atomically
 from spmd_conformance.reports import journal, privacy, schema, storage
 from spmd_conformance.reports.journal import Journal
+from spmd_conformance.reports.overview import overview_lines
 from spmd_conformance.reports.pages import certificate_page
 from spmd_conformance.reports.schema import Certificate
 from spmd_conformance.reports.text import counted
-from spmd_conformance.reports.verdict import CERTIFYING_DEPTHS, verdict_lines, verdict_of
+from spmd_conformance.reports.verdict import CERTIFYING_DEPTHS, verdict_of
 from spmd_conformance.reports.verification import problems
 
 CERTIFICATE, PAGE, JOURNAL = "certificate.json", "certificate.html", "journal.jsonl"
@@ -32,6 +33,7 @@ _RUN_OPTIONS = {
     "--spmd-devices": ("COUNTS", "emulated device counts (default: 1,2,4,8)"),
     "--spmd-device-type": ("TYPE", "CPU (default), TPU, or other hardware that the backend knows"),
     _OPTION: ("NAME=VALUE", "an option of the backend; repeatable"),
+    "--spmd-without": ("FEATURES", "what is not claimed, such as float64,int16; repeatable"),
     "--spmd-depth": ("DEPTH", "standard (default) or deep"),
     "--spmd-seed": ("N", "which cases are drawn (default: 0, or a new seed at deep depth)"),
     "--spmd-timeout": ("SECONDS", "time limit per case"),
@@ -155,6 +157,6 @@ def _conclude(folder: Path, kept: Journal) -> int:
     write_atomically(folder / PAGE, certificate_page(certificate).encode())
     storage.write(folder / CERTIFICATE, certificate)
     (folder / JOURNAL).unlink()
-    say("", *verdict_lines(report, certificate.verdict))
+    say("", *overview_lines(report, more=f"{PAGE} has"))
     say(f"Wrote {folder / CERTIFICATE} and {folder / PAGE}")
     return 0 if certificate.verdict.overall == "conformant" else 1

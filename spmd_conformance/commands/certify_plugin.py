@@ -57,6 +57,7 @@ class Writer:
         self._path = path
         self._recorder: Recorder = recorder
         self._recorder.anonymous = True
+        self._recorder.summarizes = False  # `certify` does, with the results of earlier attempts.
         self._earlier = journal.recover(path)
         self._described: dict[str, KnownDeviation] = {}
         self.done = {f.result.key for f in self._earlier.findings} if self._earlier else set()
@@ -112,6 +113,7 @@ def _options(settings: Settings, secret: set[str]) -> dict[str, list[str]]:
         "devices": [",".join(map(str, settings.device_counts))] if settings.device_counts else [],
         "device-type": [choice.device_type],
         "option": sorted(f"{name}={value}" for name, value in options.items()),
+        "without": list(choice.without),
         "depth": [settings.depth],
         "seed": [settings.seed],
         "timeout": [settings.timeout],

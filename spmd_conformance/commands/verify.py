@@ -4,8 +4,8 @@ import argparse
 
 from spmd_conformance.commands.arguments import emit, protect, say, user_path
 from spmd_conformance.reports import storage
+from spmd_conformance.reports.overview import overview_lines
 from spmd_conformance.reports.text import printable
-from spmd_conformance.reports.verdict import verdict_lines
 from spmd_conformance.reports.verification import problems
 
 
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="PAGE", type=user_path, help="if it is sound, write its page anew"
     )
+    parser.add_argument("-v", "--verbose", action="store_true", help="list every cause in full")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"REJECTED: {arguments.file}", *(f"  {printable(p)}" for p in found))
         return 1
     report = certificate.report
-    say(*verdict_lines(report, certificate.verdict))
+    say(*overview_lines(report, arguments.verbose))
     say(
         f"The certificate is sound: all {len(report.results):,} results are there "
         f"({report.summary.cases:,} cases, depth {report.depth}), and they support this verdict.\n"

@@ -56,6 +56,7 @@ class Recorder:
         self._suite = runs.this_suite()
         self.anonymous = False
         """Whether the user's home folder and name are hidden, as in what gets published."""
+        self.summarizes = True
 
     def introduce(self, environment: Environment, counts: Sequence[int] | None = None) -> None:
         """Called as soon as the backend has described itself."""
@@ -92,7 +93,8 @@ class Recorder:
         if report.failed and (key := key_of(report.nodeid)) and key.test in manifest.entries():
             # Unless it is the result itself: the xdist worker died, or another plugin failed it.
             requirement = REQUIREMENTS[manifest.entries()[key.test].requirement]
-            about = (requirement.id, requirement.level, requirement.area)
+            profile = self._environment.profile if self._environment else requirement.profiles[0]
+            about = (requirement.id, requirement.bases[profile].level, requirement.area)
             message = self._public(report.longreprtext)
             self._keep(Result(key.test, key.devices, *about, "error", 0, message))
 
@@ -162,7 +164,7 @@ class Recorder:
             device_counts=sorted(self._device_counts),
             summary=schema.summarize(results),
             deviations=[
-                schema.KnownDeviation(d.id, d.reason, d.link)
+                schema.KnownDeviation(d.id, d.reason, d.link, d.limit)
                 for d in self._deviations
                 if d.id in seen
             ],
@@ -208,7 +210,8 @@ class Recorder:
         if not (report or self._stopped):
             return
         terminalreporter.section("SPMD conformance")
-        for line in summary_lines(report) if report else ():
+        verbose = self._config.get_verbosity() > 0
+        for line in summary_lines(report, verbose) if report and self.summarizes else ():
             terminalreporter.write_line(line)
         for note in dict.fromkeys(self._notes):
             terminalreporter.write_line(f"Note: {note}.", yellow=True)

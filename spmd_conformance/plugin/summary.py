@@ -1,16 +1,14 @@
-"""The header and the closing table of a run."""
+"""The header and the closing summary of a run."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.reports import runs
+from spmd_conformance.reports.overview import overview_lines
 from spmd_conformance.reports.schema import FAILING, Environment, Report, Result
 from spmd_conformance.reports.text import device_list
 from spmd_conformance.spec.requirements import AREAS
-
-_WIDTH = 100
 
 
 def header_lines(
@@ -23,30 +21,15 @@ def header_lines(
     yield f"spmd devices: {counts} {kind}; depth {settings.depth}, seed {settings.seed}"
     if environment.patches:
         yield f"spmd patches: {', '.join(environment.patches)}"
+    if environment.without:
+        yield f"spmd features not claimed: {', '.join(environment.without)}"
 
 
-def summary_lines(report: Report) -> Iterator[str]:
-    environment = report.environment
-    emulated = any(runtime.emulated for runtime in report.runtimes) or not report.runtimes
-    devices = f"{'emulated ' * emulated}{environment.device_type} devices"
-    subject = ", ".join(filter(None, [devices, runs.tolerances(report)]))
-    yield (
-        f"{runs.backend_name(report)} on {subject}: {report.summary.cases:,} cases checked "
-        f"(depth {report.depth}, seed {report.seed})"
-    )
-    if environment.patches:
-        yield f"With patches: {', '.join(environment.patches)}"
-    yield from _table(report.results)
-    if report.deviations:
-        yield "Known deviations (the backend is wrong here; these tests did not pass):"
-    for deviation in report.deviations:
-        hit = {r.requirement for r in report.results if deviation.id in r.deviations}
-        yield from _item(f"{deviation.id} ({', '.join(sorted(hit))}): {deviation.reason}")
-    unsupported = Counter(r.message for r in report.results if r.status == "unsupported")
-    if unsupported:
-        yield "Unsupported (not checked):"
-    for reason, count in unsupported.most_common():
-        yield from _item(f"{count} test{'s' * (count > 1)}: {reason}")
+def summary_lines(report: Report, verbose: bool) -> Iterator[str]:
+    yield from overview_lines(report, verbose)
+    if verbose:
+        yield from _table(report.results)
+    yield f"{report.summary.cases:,} cases checked (depth {report.depth}, seed {report.seed})"
     if unchecked := runs.unchecked_counts(report):
         yield (
             f"FAILED: no sharding was checked on {device_list(unchecked)}, where the backend "
@@ -54,10 +37,6 @@ def summary_lines(report: Report) -> Iterator[str]:
         )
     if report.not_run:
         yield f"{len(report.not_run)} selected tests did not run."
-
-
-def _item(text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="      ")
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:

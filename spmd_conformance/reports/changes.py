@@ -1,6 +1,5 @@
 """The changes between two runs, test by test, grouped by cause."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
@@ -20,9 +19,6 @@ Heading = Literal[
 ]
 _BAD: tuple[Heading, ...] = ("Regressions", "Disappeared")
 _TIGHT_TO_LOOSE = {"float64": 0, "float32": 1, "float16": 2, "bfloat16": 3}
-# The other kinds' summaries only quote the case's own elements, shapes and devices.
-_KINDS_THAT_NAME_A_CAUSE = ("exception", "crash", "hang", "harness error", "unsupported")
-_NUMBER = re.compile(r"\b(0x[0-9a-f]+|\d+)\b")
 
 
 class Change(NamedTuple):
@@ -36,11 +32,12 @@ def changes_between(old: Report, new: Report) -> list[Change]:
         {name for result in report.results for name in result.deviations} for report in (old, new)
     )
     same_cases = (old.suite, old.depth, old.seed) == (new.suite, new.depth, new.seed)
-    comparable = same_cases and not _precision_lowered(old, new)
+    same_claim = set(old.environment.without) == set(new.environment.without)
+    comparable = same_cases and same_claim and not _precision_lowered(old, new)
     changes = [
         Change("Disappeared", _item(old, was, f"was {was.status}"))
         for key, was in before.items()
-        if key not in after
+        if key not in after and runs.needs(old, key.test).isdisjoint(new.environment.without)
     ]
     for key, now in after.items():
         if key not in before:
@@ -49,7 +46,12 @@ def changes_between(old: Report, new: Report) -> list[Change]:
         was = before[key]
         # Which tests meet a bug varies with the seed, so only its presence in the run counts.
         gained, lost = set(now.deviations) - old_bugs, set(was.deviations) - new_bugs
-        if heading := _heading(was, now, comparable, bool(gained), bool(lost)):
+        other_kind = kinds.kind_of(was, old) != kinds.kind_of(now, new)
+        heading = _heading(was, now, comparable, bool(gained), bool(lost), other_kind)
+        if heading != "Regressions" and comparable and _spread_to_core(was, now):
+            state = f"{was.status} -> {now.status}, now in the core"
+            changes.append(Change("Regressions", _item(new, now, state)))
+        elif heading:
             state = f"{was.status} -> {now.status}"
             if was.status == now.status and was.cases != now.cases:
                 state += f", {was.cases:,} -> {now.cases:,} cases"
@@ -64,7 +66,7 @@ def changes_between(old: Report, new: Report) -> list[Change]:
 
 
 def _heading(
-    was: Result, now: Result, comparable: bool, gained_bug: bool, lost_bug: bool
+    was: Result, now: Result, comparable: bool, gained_bug: bool, lost_bug: bool, other_kind: bool
 ) -> Heading | None:
     if was.cases and not now.cases:
         return "Regressions"
@@ -82,22 +84,26 @@ def _heading(
         return "Regressions"
     if was.status == now.status == "known":
         return "Regressions" if gained_bug else "Changed, still not passing" if lost_bug else None
-    if (was.status, kinds.kind_of(was)) != (now.status, kinds.kind_of(now)):
+    if was.status != now.status or other_kind:
         return "Changed, still not passing"
     return None
 
 
+def _spread_to_core(was: Result, now: Result) -> bool:
+    spared = was.findings and all(finding.features for finding in was.findings)
+    return bool(spared) and not all(finding.features for finding in now.findings)
+
+
 def _item(report: Report, result: Result, state: str, cause: str = "") -> Item:
-    kind, why = kinds.kind_of(result), runs.gist(result)
+    kind, why = kinds.kind_of(result, report), runs.gist(result)
     if result.status == "known":
         cause, why = cause or why, ""
-    elif kind in _KINDS_THAT_NAME_A_CAUSE:
-        cause = _NUMBER.sub("N", why)
+    elif cause := kinds.error_text(kind, why):
         why = "" if cause == why else why
     else:
         requirement = runs.requirement_of(report, result.test, result)
         cause = f"{requirement.id} ({requirement.level}) {requirement.text}".strip()
-    return Item(Group(kinds.rank(result), kind, cause), result.key, state, why)
+    return Item(Group(kinds.rank(result, report), kind, cause), result.key, state, why)
 
 
 def _precision_lowered(old: Report, new: Report) -> bool:
@@ -105,8 +111,14 @@ def _precision_lowered(old: Report, new: Report) -> bool:
     return now > was
 
 
+def _dropped(old: Report, new: Report) -> str:
+    """The features that only the old run claims."""
+    return ", ".join(sorted(set(new.environment.without) - set(old.environment.without)))
+
+
 def regressed(old: Report, new: Report, changes: Sequence[Change]) -> bool:
-    return _precision_lowered(old, new) or any(change.heading in _BAD for change in changes)
+    weaker = _precision_lowered(old, new) or bool(_dropped(old, new))
+    return weaker or any(change.heading in _BAD for change in changes)
 
 
 def diff_lines(
@@ -129,6 +141,10 @@ def diff_lines(
             yield f"\nRegression: the precision was lowered {change}, so a pass says less."
         else:
             yield f"\nThe precision was raised {change}."
+    if dropped := _dropped(old, new):
+        yield f"\nRegression: the claim is narrower. No longer claimed: {quote(dropped)}."
+    if added := _dropped(new, old):
+        yield f"\nNewly claimed: {quote(added)}. A test may fail on cases that it did not have."
     counts = Counter(change.heading for change in changes)
     totals = ", ".join(f"{heading.lower()}: {counts[heading]:,}" for heading in (*_BAD, "Fixes"))
     yield f"\n{totals.capitalize()}." if changes else "\nNo test changed."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from spmd_conformance.reports import kinds, runs
+from spmd_conformance.reports.faults import Fault, doubts, faults_of
 from spmd_conformance.reports.kinds import NOT_RUN
 from spmd_conformance.reports.schema import Report, Result, TestKey
 from spmd_conformance.reports.text import counted, device_list, shortened
@@ -17,6 +18,9 @@ from spmd_conformance.spec.releases import ListedRequirement
 class Cell:
     requirement: ListedRequirement
     """As the suite of this run had it."""
+    report: Report
+    doubts: list[Fault]
+    """Generated programs that go wrong with its operation."""
     results: list[Result] = field(default_factory=list)
     missing: list[TestKey] = field(default_factory=list)
 
@@ -24,7 +28,9 @@ class Cell:
     def others(self) -> list[Result]:
         """The results that are no pass, worst first."""
         others = [result for result in self.results if result.status != "pass"]
-        return sorted(others, key=lambda r: (kinds.rank(r), r.status == "known", r.key))
+        return sorted(
+            others, key=lambda r: (kinds.rank(r, self.report), r.status == "known", r.key)
+        )
 
     @property
     def passes(self) -> list[Result]:
@@ -33,12 +39,14 @@ class Cell:
     @property
     def status(self) -> str:
         worst = max((r.status for r in self.results), key=runs.BEST_TO_WORST.index, default="pass")
-        return NOT_RUN if worst == "pass" and self.missing else worst
+        if worst != "pass":
+            return worst
+        return NOT_RUN if self.missing else "in doubt" if self.doubts else "pass"
 
     @property
     def kinds(self) -> list[str]:
         """Of the tests that did not pass, worst first."""
-        return [*map(kinds.kind_of, self.others), *[NOT_RUN] * len(self.missing)]
+        return [kinds.kind_of(r, self.report) for r in self.others] + [NOT_RUN] * len(self.missing)
 
 
 class Column(NamedTuple):
@@ -54,6 +62,11 @@ class Column(NamedTuple):
         path = "/".join(map(str, [self.id, *parts]))
         return quote(path.replace("[", "/").replace("]", "").replace(" ", "-"), safe="/:+")
 
+    def address(self, fault: Fault) -> str:
+        if fault.tried:
+            return self.anchor(fault.key.test, fault.key.devices)
+        return self.anchor(fault.requirement.id)
+
 
 def run_columns(reports: Sequence[Report]) -> list[Column]:
     seen: Counter[str] = Counter()
@@ -62,7 +75,7 @@ def run_columns(reports: Sequence[Report]) -> list[Column]:
         name = runs.backend_name(report)
         seen[name] += 1
         unique = f"{name}.run{seen[name]}" if seen[name] > 1 else name
-        title = ", ".join(filter(None, [name, runs.tolerances(report)]))
+        title = ", ".join(filter(None, [name, runs.tolerances(report), runs.unclaimed(report)]))
         missing = runs.missing(report)
         cells = _cells(report, report.results, missing)
         columns.append(Column(unique, title, _notes(report, missing), cells, report))
@@ -100,10 +113,12 @@ def _cells(
 ) -> dict[str, Cell]:
     cells: dict[str, Cell] = {}
     siblings = {result.test: result for result in report.results}
+    doubted = doubts(faults_of(report))
 
     def cell(test: str) -> Cell:
         requirement = runs.requirement_of(report, test, siblings.get(test))
-        return cells.setdefault(requirement.id, Cell(requirement))
+        empty = Cell(requirement, report, doubted.get(requirement.id, []))
+        return cells.setdefault(requirement.id, empty)
 
     for result in results:
         cell(result.test).results.append(result)

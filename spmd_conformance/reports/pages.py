@@ -8,7 +8,8 @@ from typing import Any
 
 import jinja2
 
-from spmd_conformance.reports import grid, kinds, runs, text, tiles, verdict
+from spmd_conformance.reports import grid, kinds, runs, text, tiles
+from spmd_conformance.reports.overview import overview_of
 from spmd_conformance.reports.schema import Certificate, Report
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -22,8 +23,6 @@ def certificate_page(certificate: Certificate) -> str:
         certificate=certificate,
         report=report,
         whole=whole,
-        unmet=verdict.unmet(report),
-        too_few_devices=verdict.TOO_FEW_DEVICES,
         columns=grid.device_columns(report),
         areas=grid.rows_by_area([whole]),
     )
@@ -47,6 +46,7 @@ def _render(template: str, **values: Any) -> str:
     environment.globals.update(
         runs=runs, text=text, tiles=tiles, kinds=kinds, score=grid.score, row_kinds=grid.row_kinds
     )
+    environment.globals.update(overview_of=overview_of)
     script = (_TEMPLATES / "page.js").read_text("utf-8")
     # The page's policy lets this one script run, and no other.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

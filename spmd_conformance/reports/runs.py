@@ -1,12 +1,14 @@
 """What a report says about its run, taken from its own suite's list where that is known."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from spmd_conformance.errors import InputError
 from spmd_conformance.reports.schema import Environment, Report, Result, Status, Suite, TestKey
 from spmd_conformance.reports.text import device_list
 from spmd_conformance.spec import manifest, releases
-from spmd_conformance.spec.releases import ListedRequirement, Release
+from spmd_conformance.spec.depth import MAX_DEVICES
+from spmd_conformance.spec.features import Features
+from spmd_conformance.spec.releases import ListedRequirement, ListedTest, Release
 from spmd_conformance.spec.requirements import REQUIREMENTS
 
 BEST_TO_WORST: tuple[Status, ...] = (
@@ -15,6 +17,7 @@ BEST_TO_WORST: tuple[Status, ...] = (
 )
 
 _POSITIONS = {name: position for position, name in enumerate(REQUIREMENTS)}
+_WORDS = {"without": "the features left out"}
 
 
 def by_key(results: Iterable[Result]) -> dict[TestKey, Result]:
@@ -57,9 +60,23 @@ def suite_caution(report: Report) -> str | None:
     return None
 
 
-def planned_keys(report: Report, device_counts: Iterable[int]) -> set[TestKey]:
-    planned = known_release(report).planned(report.environment.profile, device_counts)
-    return {TestKey(*pair) for pair in planned}
+def planned_keys(report: Report, device_counts: Collection[int]) -> set[TestKey]:
+    return {
+        TestKey(name, devices)
+        for name, test in claimed_tests(report).items()
+        for devices in device_counts
+        if test.min_devices <= devices <= MAX_DEVICES
+    }
+
+
+def claimed_tests(report: Report) -> dict[str, ListedTest]:
+    return known_release(report).claimed(report.environment.profile, report.environment.without)
+
+
+def needs(report: Report, test: str) -> Features:
+    release = release_of(report)
+    listed = release.tests.get(test) if release else None
+    return frozenset(listed.needs.get(report.environment.profile, ()) if listed else ())
 
 
 def missing(report: Report) -> list[TestKey]:
@@ -68,13 +85,13 @@ def missing(report: Report) -> list[TestKey]:
     Of an unknown suite's run, only the tests that it had selected are known.
     """
     wanted = set(report.not_run)
-    if release := release_of(report):
-        profile, most = report.environment.profile, max(report.device_counts, default=0)
+    if release_of(report):
+        most = max(report.device_counts, default=0)
         wanted |= planned_keys(report, report.device_counts)
         wanted |= {
             TestKey(name, test.min_devices)
-            for name, test in release.tests.items()
-            if profile in test.profiles and test.min_devices > most
+            for name, test in claimed_tests(report).items()
+            if test.min_devices > most
         }
     return sorted(wanted - {result.key for result in report.results})
 
@@ -95,7 +112,7 @@ def requirement_of(report: Report, test: str, result: Result | None) -> ListedRe
     """A result of the test is believed only where the run's own list does not know better."""
     release = release_of(report)
     if release and test in release.tests:
-        return release.requirement_of(test)
+        return release.requirement_of(test, report.environment.profile)
     if result is None:
         return ListedRequirement("other", "SHOULD", "other", "Tests of unknown requirements.")
     return ListedRequirement(result.requirement, result.level, result.area)
@@ -129,11 +146,17 @@ def tolerances(report: Report) -> str:
     return "" if precision == "float64" else f"with the tolerances of {precision}"
 
 
+def unclaimed(report: Report) -> str:
+    """Empty if everything is claimed."""
+    names = ", ".join(report.environment.without)
+    return names and f"without {names}"
+
+
 def title(report: Report) -> str:
     patches = ", ".join(report.environment.patches)
     patched = f" with patches ({patches})" if patches else ""
     subject = f"{backend_name(report)}{patched} on {devices_used(report)}"
-    return ", ".join(filter(None, [subject, tolerances(report)]))
+    return ", ".join(filter(None, [subject, tolerances(report), unclaimed(report)]))
 
 
 def gist(result: Result) -> str:
@@ -149,7 +172,7 @@ def differences(first: Report, second: Report, ignored: Iterable[str] = ()) -> l
     """Why two reports are not parts of one run."""
     ours, theirs = _identity(first), _identity(second)
     return [
-        f"{name.replace('_', ' ')} ({ours[name]} and {theirs[name]})"
+        f"{_WORDS.get(name, name.replace('_', ' '))} ({ours[name]} and {theirs[name]})"
         for name in ours
         if name not in ignored and ours[name] != theirs[name]
     ]

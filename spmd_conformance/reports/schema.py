@@ -56,6 +56,8 @@ class Finding(Struct, omit_defaults=True):
     kind: str
     summary: str
     deviation: str = ""
+    steps: list[str] = []
+    """Of the generated program that went wrong."""
 
 
 class TestKey(Struct, frozen=True, order=True):
@@ -136,6 +138,8 @@ class KnownDeviation(Struct, frozen=True, order=True):
     id: str
     reason: str
     link: str
+    limit: bool = False
+    """The backend refuses on purpose."""
 
 
 class Summary(Struct):
@@ -167,10 +171,12 @@ Conformance = Literal["conformant", "inconclusive", "not conformant"]
 
 
 class Verdict(Struct):
-    """Inconclusive means that every MUST that ran passed, but on too few devices."""
+    """Inconclusive means that every MUST that ran passed, but that too little was checked."""
 
     overall: Conformance
     areas: dict[str, Conformance]
+    features: dict[str, dict[str, Conformance]] = {}
+    """By area: of "core", of each feature that was checked, and of each failing "one+other"."""
 
 
 class Certificate(Struct, kw_only=True):

@@ -38,6 +38,7 @@ def device_list(counts: Iterable[int], kind: str = "") -> str:
     return " ".join(filter(None, [numbers, kind, "device" if numbers == "1" else "devices"]))
 
 
-def some(items: Iterable[object], limit: int = 3) -> str:
+def some(items: Iterable[object], limit: int = 3, between: str = "; ") -> str:
     names = [shortened(str(item)) for item in items]
-    return "; ".join(names[:limit]) + f"; and {len(names) - limit:,} more" * (len(names) > limit)
+    rest = [f"and {len(names) - limit:,} more"] * (len(names) > limit)
+    return between.join(names[:limit] + rest)

@@ -8,6 +8,7 @@ from spmd_conformance.reports.schema import Certificate, Report, Result, Summary
 from spmd_conformance.reports.text import some
 from spmd_conformance.reports.verdict import CERTIFYING_DEPTHS, verdict_of
 from spmd_conformance.spec.depth import MAX_DEVICES
+from spmd_conformance.spec.features import CORE, EVERYTHING, Features
 from spmd_conformance.spec.releases import Release
 
 
@@ -53,7 +54,7 @@ def _of_results(report: Report, release: Release) -> Iterator[str]:
     passes = [result for result in results if result.status == "pass"]
     yield from _listed(
         "results with the wrong requirement, level or area",
-        (result.key for result in results if _mislabelled(result, release)),
+        (result.key for result in results if _mislabelled(result, report)),
     )
     yield from _listed(
         "passes with too few cases",
@@ -66,8 +67,12 @@ def _of_results(report: Report, release: Release) -> Iterator[str]:
     )
     yield from _listed(
         "passes that record a failure",
-        (result.key for result in passes if result.failure or result.deviations or result.message),
+        (r.key for r in passes if r.failure or r.deviations or r.message or r.findings),
     )
+    if release.features:
+        yield from _of_features(report, results)
+    elif report.environment.without or any(r.findings or r.fed for r in results):
+        yield "it names features, and its suite had none"
     yield from _listed(
         "known deviations that no result names",
         sorted({d.id for d in report.deviations}.difference(*(r.deviations for r in results))),
@@ -82,8 +87,56 @@ def _figures(summary: Summary) -> list[object]:
     return [summary.cases, *({name: n for name, n in table.items() if n} for table in tables)]
 
 
-def _mislabelled(result: Result, release: Release) -> bool:
-    true = release.requirement_of(result.test)
+def _of_features(report: Report, results: list[Result]) -> Iterator[str]:
+    without = set(report.environment.without)
+    yield from _listed("unknown features left out", sorted(without - EVERYTHING))
+    yield from _listed(
+        "results that name a feature outside its claim",
+        (
+            result.key
+            for result in results
+            if (set(result.fed) - {CORE}).union(*(found.features for found in result.findings))
+            - (EVERYTHING - without)
+        ),
+    )
+    yield from _listed(
+        "results whose findings do not fit them",
+        (r.key for r in results if not _findings_fit(r, runs.needs(report, r.test))),
+    )
+    yield from _listed(
+        "results whose cases by feature do not add up",
+        (r.key for r in results if not _fed_fits(r, runs.needs(report, r.test))),
+    )
+
+
+def _findings_fit(result: Result, needs: Features) -> bool:
+    findings = result.findings
+    if result.status in ("pass", "error") or any(f.kind == "unfinished" for f in findings):
+        return True  # The last two count against all that the test is about, whatever it found.
+    unexplained = {f.kind for f in findings if not f.deviation}
+    shown = result.failure.kind if result.failure else result.status
+    return (
+        shown in ({f.kind for f in findings} if result.status == "known" else unexplained)
+        and (result.status in schema.FAILING or unexplained <= {"unsupported"})
+        and {f.deviation for f in findings} - {""} == set(result.deviations)
+        and all(needs.issubset(f.features) for f in findings)
+    )
+
+
+def _fed_fits(result: Result, needs: Features) -> bool:
+    """A case is counted under the core or under each of its features, but for signed zeros."""
+    counts = [n for name, n in result.fed.items() if name not in (CORE, "signed-zero")]
+    core = result.fed.get(CORE, 0)
+    return (
+        all(0 < n <= result.cases for n in result.fed.values())
+        and max(counts, default=0) <= result.cases - core <= sum(counts)
+        and all(result.fed.get(name, 0) == result.cases for name in needs)
+        and bool(core or needs or result.status != "pass")
+    )
+
+
+def _mislabelled(result: Result, report: Report) -> bool:
+    true = runs.requirement_of(report, result.test, result)
     return (result.requirement, result.level, result.area) != (true.id, true.level, true.area)
 
 
@@ -95,8 +148,9 @@ def _of_verdict(certificate: Certificate) -> Iterator[str]:
         "areas whose verdict the results do not support",
         (
             area
-            for area in {**supported.areas, **claimed.areas}
+            for area in {**supported.areas, **claimed.areas, **claimed.features}
             if claimed.areas.get(area) != supported.areas.get(area)
+            or claimed.features.get(area) != supported.features.get(area)
         ),
     )
 

@@ -9,9 +9,10 @@ const rows = all("#grid .requirement").map((element) => {
   const heading = textOf(all(".statement", element));
   const cells = all(".cell", element).map((link) => {
     const panel = document.getElementById(link.hash.slice(1));
+    const doubted = link.matches(".in-doubt");
     const tests = all("[data-kind]", panel).map((test) => {
       const own = test.matches("li") ? [test] : all(".title, .deviation, .message", test);
-      return { element: test, words: `${heading} ${textOf(own)}`, ...test.dataset };
+      return { element: test, words: `${heading} ${textOf(own)}`, doubted, ...test.dataset };
     });
     return { link, panel, tests, matches: tests };
   });
@@ -30,7 +31,7 @@ function filter() {
   const fits = (test) =>
     wanted.every((word) => test.words.includes(word)) &&
     (!kind.value || test.kind === kind.value) &&
-    (show.value !== "unmet" || test.status !== "pass") &&
+    (show.value !== "unmet" || test.status !== "pass" || test.doubted) &&
     (show.value !== "failing" || FAILING.includes(test.status));
   for (const row of rows) {
     const shown = (!area.value || row.area === area.value) && (show.value !== "uneven" || row.uneven);
