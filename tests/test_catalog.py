@@ -21,7 +21,9 @@ def test_every_requirement_has_a_test_in_each_of_its_profiles():
 def test_every_requirement_has_a_sentence_and_a_public_source():
     for requirement in REQUIREMENTS.values():
         assert requirement.text.endswith("."), requirement.id
-        assert requirement.source.startswith("https://"), requirement.id
+        assert all(b.source.startswith("https://") for b in requirement.bases.values()), (
+            requirement.id
+        )
 
 
 def test_every_suite_function_is_in_the_catalog_under_a_name_of_its_own():

@@ -22,7 +22,7 @@ SAMPLE = [
 
 
 def test_every_must_has_a_fault():
-    musts = {name for name, requirement in REQUIREMENTS.items() if requirement.level == "MUST"}
+    musts = {r.id for r in REQUIREMENTS.values() for b in r.bases.values() if b.level == "MUST"}
     assert musts - {fault.requirement for fault in all_faults().values()} == set()
 
 

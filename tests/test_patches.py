@@ -77,4 +77,4 @@ def test_to_local_and_checkpoints_pass_with_no_deviations(tmp_path):
     assert run.code == 0, run.output
     assert {result.status for result in run.report.results} == {"pass"}
     assert "to_local" in run.report.environment.patches
-    assert "With patches: wrapper, to_local" in run.output
+    assert "with patches (wrapper, to_local)" in run.output

@@ -206,12 +206,13 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        report = None if self._config.option.collectonly else self.report()
-        if not (report or self._stopped):
+        wanted = self.summarizes and not self._config.option.collectonly
+        report = self.report() if wanted else None
+        if not (report or self._stopped or (self._notes and not self.summarizes)):
             return
         terminalreporter.section("SPMD conformance")
         verbose = self._config.get_verbosity() > 0
-        for line in summary_lines(report, verbose) if report and self.summarizes else ():
+        for line in summary_lines(report, verbose) if report else ():
             terminalreporter.write_line(line)
         for note in dict.fromkeys(self._notes):
             terminalreporter.write_line(f"Note: {note}.", yellow=True)

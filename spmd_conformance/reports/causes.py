@@ -25,7 +25,6 @@ QUESTIONS = {
 class Cause(NamedTuple):
     worst: Fault
     """A fault of a MUST, if it has one."""
-    kind: str
     where: str
     """The features that it needs, or the core."""
     requirements: list[str]
@@ -33,8 +32,8 @@ class Cause(NamedTuple):
 
     @property
     def name(self) -> str:
-        new = self.kind not in kinds.UNCHECKED
-        return self.worst.deviation or f"{'NEW ' * new}{self.kind}"
+        new = self.worst.kind not in kinds.UNCHECKED
+        return self.worst.deviation or f"{'NEW ' * new}{self.worst.kind}"
 
     @property
     def in_core(self) -> bool:
@@ -52,7 +51,9 @@ def causes_of(report: Report, faults: Iterable[Fault]) -> list[Cause]:
     groups: dict[tuple[str, str], list[Fault]] = {}
     for fault in faults:
         shared = kinds.error_text(fault.kind, fault.summary or fault.kind) or fault.requirement.id
-        key = ("", fault.deviation) if fault.deviation else (fault.kind, shared)
+        # One deviation can raise in the core, and give wrong values only with some feature.
+        question = next(name for name, its in QUESTIONS.items() if fault.kind in its)
+        key = (question, fault.deviation) if fault.deviation else (fault.kind, shared)
         groups.setdefault(key, []).append(fault)
     reasons = {known.id: known.reason for known in report.deviations}
     return sorted(
@@ -74,7 +75,6 @@ def _cause(faults: Sequence[Fault], reason: str | None) -> Cause:
     needed = least(fault.features for fault in faults if fault.must == worst.must)
     return Cause(
         worst,
-        min((fault.kind for fault in faults), key=kinds.WORST_FIRST.index),
         some(map(label, needed), 2, ", "),
         sorted({fault.requirement.id for fault in faults}, key=runs.requirement_order),
         text,

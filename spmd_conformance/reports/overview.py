@@ -84,8 +84,10 @@ def overview_of(report: Report) -> Overview:
     causes, known = causes_of(report, faults), runs.release_of(report) is not None
     answers = []
     for question, its_kinds in QUESTIONS.items():
-        notes = list(_gaps(report, faults)) if question == NOT_CHECKED else []
-        answer = Answer(question, [cause for cause in causes if cause.kind in its_kinds], notes)
+        notes = list(_gaps(report)) if question == NOT_CHECKED else []
+        answer = Answer(
+            question, [cause for cause in causes if cause.worst.kind in its_kinds], notes
+        )
         if answer.causes or question in (WRONG_VALUES, RAISES, NOT_CHECKED):
             answers.append(answer)
     shown = [fault for fault in faults if fault.must and fault.tried]
@@ -109,6 +111,8 @@ def _claim(report: Report, faults: Sequence[Fault], in_core: bool, whole: bool) 
     if release is None:
         return "This release does not know the tests of its suite.", ""
     without = verdict.to_leave_out(report, faults)
+    if in_core and not release.features:
+        return "Its suite had no optional features, so every failure counts as core.", ""
     if in_core:
         none = "No claim would hold, because of the core."
         if not without:
@@ -118,7 +122,7 @@ def _claim(report: Report, faults: Sequence[Fault], in_core: bool, whole: bool) 
         if not without:
             return "This run checks too little to earn a claim.", ""
         return "A whole run would need at least", _option(report, without)
-    while unfed := verdict.unfed(report, faults, without):
+    while unfed := verdict.unfed(report, without):
         without = without.union(unfed)
     if without:
         return "The widest claim that would have held is", _option(report, without)
@@ -147,13 +151,13 @@ def _areas(report: Report, faults: Sequence[Fault]) -> Iterator[Area]:
         yield Area(area, safe, failing, [name for name in cells if name not in {*safe, *failing}])
 
 
-def _gaps(report: Report, faults: Sequence[Fault]) -> Iterator[str]:
+def _gaps(report: Report) -> Iterator[str]:
     if report.environment.without:
         yield f"Not claimed: {', '.join(report.environment.without)}."
     if runs.release_of(report):
         if verdict.short_of_devices(report):
             yield verdict.TOO_FEW_DEVICES
-        elif unfed := verdict.unfed(report, faults):
+        elif unfed := verdict.unfed(report):
             yield f"Claimed, but no case of a MUST had: {', '.join(unfed)}."
     if report.depth not in verdict.CERTIFYING_DEPTHS:
         yield f"Most cases: depth {report.depth} runs only a few of each test."

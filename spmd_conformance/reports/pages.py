@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from spmd_conformance.reports import grid, kinds, runs, text, tiles
+from spmd_conformance.reports import grid, kinds, runs, text, tiles, verdict
 from spmd_conformance.reports.overview import overview_of
 from spmd_conformance.reports.schema import Certificate, Report
 
@@ -23,6 +23,7 @@ def certificate_page(certificate: Certificate) -> str:
         certificate=certificate,
         report=report,
         whole=whole,
+        short_of_devices=verdict.short_of_devices(report),
         columns=grid.device_columns(report),
         areas=grid.rows_by_area([whole]),
     )

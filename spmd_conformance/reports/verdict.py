@@ -26,8 +26,6 @@ class _Feeding(NamedTuple):
     area: str
     name: str
     needs: Features
-    clean: bool
-    """No fault of the test could have hidden what they would show."""
 
 
 def verdict_of(report: Report) -> Verdict:
@@ -39,7 +37,7 @@ def verdict_of(report: Report) -> Verdict:
         passed: Conformance = "inconclusive" if area in starved else "conformant"
         areas[area] = "not conformant" if area in failed else passed
     overall = max(areas.values(), key=_BEST_TO_WORST.index)
-    if overall == "conformant" and unfed(report, faults):
+    if overall == "conformant" and unfed(report):
         overall = "inconclusive"
     return Verdict(overall, areas, cells if runs.known_release(report).features else {})
 
@@ -48,16 +46,17 @@ def by_feature(report: Report, faults: Sequence[Fault]) -> dict[str, dict[str, C
     """A feature is the core with something added, so it cannot conform where the core does not."""
     release, starved = runs.known_release(report), short_of_devices(report)
     order = [CORE, *release.features.get(report.environment.profile, ())]
-    deciding, feedings = _deciding(report, faults), set(_feedings(report, faults))
+    deciding, feedings = _deciding(report, faults), set(_feedings(report))
     claimed = {runs.requirement_of(report, test, None).area for test in _musts(report)}
     areas: dict[str, dict[str, Conformance]] = {}
     for area in filter(claimed.__contains__, release.areas):
         failing = {fault.features for fault in deciding if fault.requirement.area == area}
-        sound = frozenset() not in failing and area not in starved
         cells = areas[area] = {}
         for name in order:
-            if fed := [f.clean for f in feedings if (f.area, f.name) == (area, name)]:
-                cells[name] = "conformant" if sound and any(fed) else "inconclusive"
+            # Cases of float64 in `scan` vouch for nothing if `scan` itself goes wrong.
+            if fed := [f.needs | {name} for f in feedings if (f.area, f.name) == (area, name)]:
+                clear = any(not any(each <= had for each in failing) for had in fed)
+                cells[name] = "conformant" if clear and area not in starved else "inconclusive"
         singles = sorted((features for features in failing if len(features) == 1), key=label)
         for features in (*least(failing), *singles):
             cells[label(features)] = "not conformant"
@@ -75,9 +74,9 @@ def short_of_devices(report: Report) -> set[str]:
     }
 
 
-def unfed(report: Report, faults: Sequence[Fault], without: Features = frozenset()) -> list[str]:
+def unfed(report: Report, without: Features = frozenset()) -> list[str]:
     """The claimed features that no MUST checked, apart from the tests that need `without`."""
-    fed = {f.name for f in _feedings(report, faults) if not f.needs & without}
+    fed = {f.name for f in _feedings(report) if not f.needs & without}
     offered = runs.known_release(report).features.get(report.environment.profile, ())
     return [name for name in offered if name not in {*fed, *without, *report.environment.without}]
 
@@ -114,19 +113,15 @@ def _deciding(report: Report, faults: Sequence[Fault]) -> list[Fault]:
     return [fault for fault in faults if fault.must and musts.get(fault.key.test, 0) <= most]
 
 
-def _feedings(report: Report, faults: Sequence[Fault]) -> Iterator[_Feeding]:
+def _feedings(report: Report) -> Iterator[_Feeding]:
     musts, has_features = _musts(report), runs.known_release(report).features
-    failing: dict[str, set[Features]] = {}
-    for fault in faults:
-        failing.setdefault(fault.key.test, set()).add(fault.features)
     for result in report.results:
         if result.test in musts and _forms_two_axes(result.devices):
             area = runs.requirement_of(report, result.test, None).area
             needs = runs.needs(report, result.test)
             for name, cases in (result.fed if has_features else {CORE: result.cases}).items():
                 if cases > 0:
-                    hidden = any(each <= needs | {name} for each in failing.get(result.test, ()))
-                    yield _Feeding(area, name, needs, not hidden)
+                    yield _Feeding(area, name, needs)
 
 
 def _forms_two_axes(devices: int) -> bool:

@@ -35,11 +35,22 @@ def command(*words):
     return Outcome(code, out.getvalue(), err.getvalue())
 
 
+def _fed(least, use, without):
+    """One case has all the optional features, if there is room beside one that has none."""
+    optional = {*use.optional, "signed-zero"} - without if least > 1 else set()
+    plain = least - bool(optional - {"signed-zero"})
+    base = dict.fromkeys(use.needed, least) or {"core": plain}
+    return least, dict.fromkeys(sorted(optional), 1) | base
+
+
 def passing(counts=(2, 4), profile="gspmd", depth="standard", device_type="CPU", **environment):
+    without = set(environment.get("without", ()))
     results = [
-        Result(e.test, n, r.id, r.level, r.area, "pass", e.cases(depth, n))
+        Result(e.test, n, r.id, r.bases[profile].level, r.area, "pass", cases, fed=fed)
         for e, n in manifest.planned(profile, counts)
+        if without.isdisjoint(e.features[profile].needed)
         for r in [REQUIREMENTS[e.requirement]]
+        for cases, fed in [_fed(e.cases(depth, n), e.features[profile], without)]
     ]
     stock = schema.Environment(
         *("acme", "acme", "1.0", profile, device_type, "float64", "3.11.0", "Linux x86_64"),
@@ -83,17 +94,23 @@ def spoiled(
     bug="bug",
     kind="layout",
     victim=None,
+    features=(),
+    steps=(),
 ):
     """The report with one result of `requirement` that is no pass."""
     victim = victim or first(report, requirement)
     picture = Picture([4, 4], ROWS_SPLIT, REPLICATED)
     failure = Failure("{}", kind, "x", text, picture, f"print({text!r})")
     known = [schema.KnownDeviation(bug, text, "https://example.org/bug")] * (status == "known")
+    needed = sorted(runs.needs(report, victim.test).union(features))
+    found = {"unsupported": status, "error": "unfinished"}.get(status, kind)
+    finding = schema.Finding(needed, found, f"x: {text}", bug * (status == "known"), list(steps))
     changed = replace(
         victim,
         status=status,
         message=f"{kind}: x: {text}",
         failure=None if status in ("unsupported", "error") else failure,
+        findings=[*victim.findings, finding],
         deviations=[*victim.deviations, *(deviation.id for deviation in known)],
     )
     results = (changed if result is victim else result for result in report.results)

@@ -3,10 +3,8 @@ from synthetic import certificate_of, command, first, passing, saved, spoiled, w
 
 from spmd_conformance.reports.schema import Suite
 
-COPY_MUSTS = len(
-    {r.requirement for r in passing().results if (r.area, r.level) == ("copy", "MUST")}
-)
-ALL_MET, ONE_SHORT = f"{COPY_MUSTS} of {COPY_MUSTS}", f"{COPY_MUSTS - 1} of {COPY_MUSTS}"
+MUSTS = len({r.requirement for r in passing().results if r.level == "MUST"})
+ALL_MET, ONE_SHORT = f"{MUSTS} of {MUSTS}", f"{MUSTS - 1} of {MUSTS}"
 
 
 def scoreboard(folder, *reports):
@@ -18,9 +16,19 @@ def scoreboard(folder, *reports):
 def test_only_passes_meet_a_requirement(tmp_path):
     known, skipped = spoiled(passing(version="2"), "known"), spoiled(passing(), "unsupported")
     table = scoreboard(tmp_path, certificate_of(passing()), known, skipped)
-    assert table["MUST requirements met"] == ["acme 1.0", "acme 2", "acme 1.0"]
-    assert table["copy"] == [ALL_MET, ONE_SHORT, ONE_SHORT]
-    assert table["Known deviations"] == ["0", "1", "0"]
+    assert table["Backend"] == ["acme 1.0", "acme 2", "acme 1.0"]
+    assert table["MUSTs met"] == [ALL_MET, ONE_SHORT, ONE_SHORT]
+    assert table["Not met in the core"] == ["-", "COPY-1", "COPY-1"]
+    assert ["copy" in cell for cell in table["Safe to use"]] == [True, False, False]
+
+
+def test_the_scoreboard_shows_the_claim_that_each_run_earns(tmp_path):
+    table = scoreboard(tmp_path, passing(), spoiled(passing(), features=["int16"]))
+    assert table["Claim"] == [
+        "All that is claimed conforms.",
+        "The widest claim that would have held is<br>--spmd-without int16",
+    ]
+    assert len(table) <= 15
 
 
 def test_a_partial_run_does_not_look_whole(tmp_path):
@@ -28,8 +36,8 @@ def test_a_partial_run_does_not_look_whole(tmp_path):
     partial = with_results(whole, (r for r in whole.results if r is not first(whole)))
     older = replace(partial, suite=Suite("0", "sha256:0"), not_run=[first(whole).key])
     table = scoreboard(tmp_path, partial, older, passing([1]))
-    assert table["copy"][:2] == [f"{ONE_SHORT} (1 not run)"] * 2
-    assert "not run" in table["**All areas**"][2]
+    assert table["MUSTs met"][:2] == [f"{ONE_SHORT} (1 not run)"] * 2
+    assert "not run" in table["MUSTs met"][2]
     assert "incomplete" in table["Run"][0]
     assert "another version of the suite" in table["Run"][1]
 
@@ -38,21 +46,20 @@ def test_the_requirement_is_not_taken_from_the_file(tmp_path):
     report = spoiled(passing())
     failed = first(report)
     failed.requirement, failed.level, failed.area = "COPY-4", "SHOULD", "scan"
-    assert scoreboard(tmp_path, report)["copy"] == [ONE_SHORT]
+    assert scoreboard(tmp_path, report)["MUSTs met"] == [ONE_SHORT]
 
 
 def test_a_lowered_precision_heads_its_scores(tmp_path):
     table = scoreboard(tmp_path, passing(precision="bfloat16"), passing())
-    assert table["MUST requirements met"] == [
+    assert table["Backend"] == [
         "acme 1.0, with the tolerances of bfloat16",
         "acme 1.0",
     ]
-    assert "to_local" in table
 
 
 def test_backend_text_stays_in_its_cell(tmp_path):
     table = scoreboard(tmp_path, passing(backend="a|b\n<i>[x](y)", patches=["*z*"]))
-    assert table["MUST requirements met"] == ["a&#124;b&#92;n&#60;i&#62;&#91;x&#93;(y) 1.0"]
+    assert table["Backend"] == ["a&#124;b&#92;n&#60;i&#62;&#91;x&#93;(y) 1.0"]
     assert "&#42;z&#42;" in table["Run"][0]
 
 

@@ -252,14 +252,17 @@ def test_the_certificate_leads_with_its_verdict_and_limits(show):
         "Not conformant\n\nacme 1.0 with patches (fix) on 2, 4"
     )
     assert tab.visible(".caution b") == ["Emulated devices.", "Patched."]
-    assert tab.visible("#areas a") == ["COPY-1"]
+    assert "Not met in the core: COPY-1" in tab.visible(".overview p")
+    assert tab.box(".overview")["top"] < 400
     assert tab.visible("#grid thead th") == ["Requirement", "2 devices", "4 devices"]
     assert [text.split()[0] for text in tab.visible("[data-id=COPY-1] .cell")] == ["pass", "wrong"]
     assert tab.visible("#COPY-1 .tile b") == ["0, 1", "2, 3", "0, 1, 2, 3"]
     link = tab.evaluate("document.querySelector('#COPY-1 .deviation a').href")
     assert link == "https://example.org/bug"
-    tab.click("#COPY-1 .permalink")
-    assert opened(tab) == ["layout: x: device 0 holds it all"]
+    for way_in in ("#COPY-1 .permalink", ".overview li a"):
+        tab.click(way_in)
+        assert opened(tab) == ["layout: x: device 0 holds it all"]
+        tab.press("Escape")
 
 
 def test_hardware_and_too_few_devices_are_told_apart():

@@ -76,7 +76,7 @@ def test_an_old_certificate_is_still_held_to_its_list(tmp_path, forge, cause):
 def test_an_old_report_opens_in_diff_report_merge_and_draft(tmp_path):
     old = released(tmp_path, "xla")
     scoreboard = command("report", old, *saved(tmp_path, passing())).out
-    assert "\n| layout | 6 of 13 | " in scoreboard
+    assert "\n| MUSTs met | 12 of 53 | " in scoreboard
     assert "an older, weaker suite (0.1.0)" in scoreboard
     assert "Regressions (109)" in command("diff", released(tmp_path, "reference"), old).out
     assert "The suites differ" in command("diff", old, *saved(tmp_path, passing())).out
@@ -127,7 +127,7 @@ def test_nothing_about_an_earlier_run_comes_from_a_later_suite(tmp_path, later):
         "spec/depth.py": "def case_count(*_): return 10**6",
         "spec/requirements.py": (
             "AREAS = ('new', *AREAS)\n"
-            "REQUIREMENTS = {k: r._replace(level='SHOULD') for k, r in REQUIREMENTS.items()}"
+            "for r in _ALL: r.bases.update(dict.fromkeys(r.bases, Basis('SHOULD', '')))"
         ),
         "spec/manifest.py": f"entries()['test_new.py::test'] = entries().pop({entry.test!r})",
     }

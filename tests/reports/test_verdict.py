@@ -5,7 +5,7 @@ from synthetic import first, passing, spoiled, with_results
 from spmd_conformance.reports.schema import STATUSES
 from spmd_conformance.reports.verdict import verdict_of
 from spmd_conformance.spec import releases
-from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
+from spmd_conformance.spec.requirements import AREAS
 
 A_SHOULD = next(r.requirement for r in passing().results if r.level == "SHOULD")
 
@@ -68,5 +68,5 @@ def test_a_must_that_needs_more_devices_is_not_met(monkeypatch):
 
 
 def test_a_profile_is_judged_on_its_own_areas():
-    own = {r.area for r in REQUIREMENTS.values() if "dtensor" in r.profiles and r.level == "MUST"}
+    own = {r.area for r in passing(profile="dtensor").results if r.level == "MUST"}
     assert verdict_of(passing(profile="dtensor")).areas == dict.fromkeys(own, "conformant")

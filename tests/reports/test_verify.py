@@ -32,8 +32,9 @@ def test_a_sound_certificate_verifies_whatever_its_verdict(tmp_path, report, hea
 
 def test_a_deviations_example_may_add_cases(tmp_path):
     report = passing()
-    more = with_results(report, (replace(r, cases=r.cases + 1) for r in report.results))
-    assert verify(tmp_path, certificate_of(more)).code == 0
+    first(report).cases += 1
+    first(report).fed["core"] += 1
+    assert verify(tmp_path, certificate_of(with_results(report, report.results))).code == 0
 
 
 def edited(report, **changes):
