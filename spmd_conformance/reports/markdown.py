@@ -37,9 +37,9 @@ def _safe_in_short(overview: Overview) -> list[str]:
     for area in filter(lambda area: area.safe, overview.areas):
         if area.failing or area.undecided:
             core, features = CORE in area.safe, counted(len({*area.safe} - {CORE}), "feature")
-            lines.append(f"{area.name} ({'core and ' * core}{features})")
+            lines.append(f"{area.title} ({'core and ' * core}{features})")
         else:
-            whole.append(area.name)
+            whole.append(area.title)
     safe = ", ".join(whole + lines) or "nothing"
     return [safe if overview.safe_heading == SAFE else f"{overview.safe_heading}: {safe}"]
 

@@ -29,6 +29,8 @@ class Area(NamedTuple):
     """The core, features and combinations, by what can be said of them."""
 
     name: str
+    title: str
+    """With a warning, if the feature of the same name is not among what is safe."""
     safe: list[str]
     failing: list[str]
     undecided: list[str]
@@ -75,7 +77,7 @@ class Overview(NamedTuple):
                 text += f"; but not {', '.join(area.apart)} together"
             elif not (area.failing or area.undecided):
                 text = "all that was checked"
-            by_text.setdefault(text, []).append(area.name)
+            by_text.setdefault(text, []).append(area.title)
         return [(", ".join(names), text) for text, names in by_text.items()]
 
 
@@ -148,7 +150,9 @@ def _areas(report: Report, faults: Sequence[Fault]) -> Iterator[Area]:
     for area, cells in with_programs.items():
         safe = [name for name, found in cells.items() if found == "conformant"]
         failing = [name for name, found in tried[area].items() if found == "not conformant"]
-        yield Area(area, safe, failing, [name for name in cells if name not in {*safe, *failing}])
+        undecided = [name for name in cells if name not in {*safe, *failing}]
+        lacking = area in release.features.get(profile, ()) and area not in safe
+        yield Area(area, area + f" (but not {area} itself)" * lacking, safe, failing, undecided)
 
 
 def _gaps(report: Report) -> Iterator[str]:

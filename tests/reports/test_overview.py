@@ -83,6 +83,12 @@ def test_the_shortest_program_speaks_for_a_known_deviation():
     assert (safe_in(report, "copy"), "core" in safe_in(report, "checkpoint")) == ([], True)
 
 
+def test_an_area_does_not_vouch_for_the_feature_that_it_is_named_after():
+    for report in (spoiled(passing(), "unsupported", "LOCAL-1"), passing(without=["to_local"])):
+        assert "to_local (but not to_local itself)" in "\n".join(overview_lines(report))
+    assert "itself" not in "\n".join(overview_lines(passing(profile="dtensor")))
+
+
 def test_every_step_with_an_operation_names_its_requirements():
     assert set(STEPS) - set(OF_STEP) == {"place", "sync"}
 

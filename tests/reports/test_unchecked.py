@@ -8,7 +8,7 @@ def test_a_device_count_with_nothing_checked_fails_the_run_but_merges(tmp_path):
     statuses = {(result.devices, result.status) for result in run.report.results}
     assert (run.code, statuses) == (1, {(1, "pass"), (2, "unsupported")})
     assert "FAILED: no sharding was checked on 2 devices" in run.output
-    assert "CPU devices, with the tolerances of bfloat16: " in run.output
+    assert "CPU devices, with the tolerances of bfloat16\n" in run.output
 
     assert run_here(tmp_path, *options[:2], "--spmd-devices=2").code == 1
     words = [tmp_path / "report.json", "--out", tmp_path / "whole.json", "--spmd-devices=2"]
