@@ -51,7 +51,7 @@ def cases_run(monkeypatch):
     ("backend", "profile"), [("reference", "gspmd"), ("reference-dtensor", "dtensor")]
 )
 def test_a_whole_run_on_the_reference(tmp_path, cases_run, backend, profile):
-    run = run_here(tmp_path, f"--spmd-backend={backend}", *SMALL)
+    run = run_here(tmp_path, f"--spmd-backend={backend}", *SMALL, "-v")
     planned = {entry.test: entry.cases("quick", 2) for entry, _ in manifest.planned(profile, [2])}
     assert run.code == 0, run.output
     assert {result.test: result.cases for result in run.report.results} == planned
@@ -132,7 +132,7 @@ def mixed(tmp_path_factory):
     ]
     options += ["--spmd-deviations=none", "--spmd-devices=4", "--spmd-depth=quick"]
     selection = "LAYOUT-3 or LAYOUT-5 or short-then-empty"
-    return folder, run_here(folder, *options, "-k", selection, "--junitxml=junit.xml")
+    return folder, run_here(folder, *options, "-k", selection, "--junitxml=junit.xml", "-v")
 
 
 def test_results_reach_the_report_the_summary_and_junit(mixed):
@@ -144,7 +144,7 @@ def test_results_reach_the_report_the_summary_and_junit(mixed):
     )
     assert [deviation.id for deviation in run.report.deviations] == ["wrong-vectors"]
     assert re.search(r"^layout +\d+ \(1 FAILED, 1 known\)$", run.output, re.M)
-    assert "wrong-vectors (LAYOUT-3): Vectors come out wrong." in run.output
+    assert re.search(r"wrong-vectors \(.+\): Vectors come out wrong\. \[LAYOUT-3\]", run.output)
     message = r"^Wrong values.*4 CPU devices\)\.\nLAYOUT-4 .*\nx = float32.*\nvalues: x: "
     assert re.search(message, run.output, re.M)
     outcomes = {

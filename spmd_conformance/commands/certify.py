@@ -125,8 +125,9 @@ def _earlier_options(folder: Path, arguments: argparse.Namespace) -> dict[str, l
             raise InputError(f"nothing to resume in {folder}: {cause}")
         return dict(earlier.starts[0].options)
     if earlier:
+        kept = {finding.result.key for finding in earlier.findings}  # A failure is there twice.
         raise InputError(
-            f"{folder} holds an unfinished run with {counted(len(earlier.findings), 'result')}: "
+            f"{folder} holds an unfinished run with {counted(len(kept), 'result')}: "
             "--resume completes it, and --overwrite discards it"
         )
     if finished:

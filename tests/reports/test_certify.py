@@ -68,7 +68,7 @@ def test_a_killed_run_resumes_and_keeps_its_failures(tmp_path, scratch):
     (tmp_path / "broken").touch()
     (tmp_path / "stall").touch()
     with subprocess.Popen(
-        [sys.executable, *CERTIFY, *FLAWED, "--spmd-seed", "5"],
+        [sys.executable, *CERTIFY, *FLAWED, "--spmd-seed", "5", "--spmd-without", "Int8"],
         cwd=tmp_path,
         env=environment(**variables),
         stdout=subprocess.DEVNULL,
@@ -76,7 +76,7 @@ def test_a_killed_run_resumes_and_keeps_its_failures(tmp_path, scratch):
         wait_until(lambda: (tmp_path / "stalled").exists() or process.poll() is not None)
         process.kill()
     wait_until(lambda: not leftovers(scratch))
-    kept = [finding.result for finding in journal.recover(log).findings]
+    kept = journal.recover(log).report().results
     assert {result.status for result in kept} == {"pass", "fail"}
     with log.open("ab") as file:
         file.write(b'{"type":"Finding","result":{"te')
@@ -98,6 +98,7 @@ def test_a_killed_run_resumes_and_keeps_its_failures(tmp_path, scratch):
     assert {result.status for result in results if result not in kept} == {"pass"}
     assert f" {len(results) - len(kept)} passed" in done.stdout
     assert (certificate.resumed, certificate.report.seed) == (2, 5)
+    assert certificate.report.environment.without == ["int8"]
     assert certificate.verdict.areas["checkpoint"] == "not conformant"
     assert command("verify", certificate_file).code == 0
 
@@ -114,6 +115,7 @@ def journal_run(folder, *options):
         ("--spmd-devices=4", None, "devices ([2] and [4])"),
         ("--spmd-depth=standard", None, "depth (quick and standard)"),
         ("--spmd-seed=1", None, "seed (0 and 1)"),
+        ("--spmd-without=int8", None, "the features left out ([] and ['int8'])"),
         ("--spmd-timeout=5", None, "timeout ("),
         ("-q", lambda report: report["environment"].update(version="0.0"), "version (0.0 and"),
         ("-q", lambda report: report["suite"].update(digest="sha256:0"), "suite ("),
