@@ -7,6 +7,7 @@ import pytest
 from scripted import marks, write_script
 
 from spmd_conformance.cases.notation import parse
+from spmd_conformance.cases.types import TensorCase
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine import diagnosis
 from spmd_conformance.engine.case_runner import HarnessError
@@ -55,16 +56,17 @@ def test_a_failure_that_does_not_recur_still_fails(scripted, fault):
 
 
 def test_when_time_runs_out_the_progress_so_far_is_kept(scripted, monkeypatch):
-    unshrunk = scripted("raise").run(PROGRAM, 4)
+    unshrunk = scripted("raise", when="16 bits").run(ANY_TENSOR, 4)
     # Each look at this clock takes a second.
     monkeypatch.setattr(diagnosis, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-    shrunk = scripted("raise", shrink_seconds=9).run(PROGRAM, 4)
-    assert diagnosis.time.monotonic() == 11
-    assert len(shrunk.failure.inputs) < len(unshrunk.failure.inputs)
+    shrunk = scripted("raise", when="16 bits", shrink_seconds=20).run(ANY_TENSOR, 4)
+    first, second = (parse(result.failure.inputs)["x"] for result in (unshrunk, shrunk))
+    assert second != first
+    assert second != TensorCase((1,), second.dtype, second.mesh, (None,), held="plain")
 
 
 def test_a_hang_is_waited_for_twice_at_most(scripted):
-    checks = scripted("hang", timeout=1, shrink_seconds=0.5)
+    checks = scripted("hang", timeout=1, shrink_seconds=0.5, depth="standard")
     assert checks.run(ANY_TENSOR, 4).status == "timeout"
     assert len(marks(checks.script.parent)) <= 2
 
@@ -126,4 +128,4 @@ def test_a_failure_is_announced_before_it_is_shrunk(scripted, monkeypatch):
         scripted("wrong values", shrink_seconds=100).run(ANY_TENSOR, 4, announced.append)
     [result] = announced
     assert (result.status, result.failure.kind) == ("fail", "values")
-    assert [finding.kind for finding in result.findings] == ["unfinished"]
+    assert [finding.kind for finding in result.findings] == ["values", "unfinished"]

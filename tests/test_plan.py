@@ -75,9 +75,9 @@ def test_a_convolution_meets_operands_that_split_different_axes_of_a_square_mesh
 
 
 def test_taking_a_feature_out_leaves_the_others():
-    mesh = MeshCase((2,), None, (1, 0))
+    mesh = MeshCase((2, 1, 1), None, (1, 0))
     case = {"x": [TensorCase((3,), "int16", mesh, (0,), memory="sliced")], "dtype": "float64"}
-    has = {"int16", "float64", "uneven", "device-order", "non-contiguous", "wrapper"}
+    has = {"int16", "float64", "uneven", "device-order", "non-contiguous", "wrapper", "many-axes"}
     assert features_of(case, "gspmd") == has
     for feature in has - {"uneven"}:
         assert features_of(without(case, feature), "gspmd") == has - {feature}

@@ -97,8 +97,7 @@ def test_a_flood_of_output_is_harmless(scripted):
 @pytest.mark.parametrize("garbage", ["unpicklable", "unreadable", "none", "text for data"])
 def test_garbage_never_passes_and_never_spoils_the_next_test(scripted, garbage, kind):
     checks = scripted(garbage, "read", kind=kind)
-    # None is no reading at all, which already raises in the worker.
-    assert checks.run(CHECK, 3).status in (("fail",) if garbage == "none" else ("crash", "error"))
+    assert checks.run(CHECK, 3).status in ("crash", "error")
     assert_recovers(checks, 3)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from spmd_conformance.cases.choices import Choices
-from spmd_conformance.cases.types import Axis, MeshCase, Spec, TensorCase
+from spmd_conformance.cases.types import Axis, MeshCase, Spec, TensorCase, itemsize
 from spmd_conformance.spec.features import EVERYTHING, OF_DTYPE, Features
 from spmd_conformance.spec.profiles import GSPMD, Profile
 
@@ -34,7 +34,7 @@ LENGTHS = {
     "around 1024": (1025, 1025, 1024, 1023, 1500),
     "around 65536": (65537, 65536),
 }
-_HUGE_ELEMENTS = 600_000
+_HUGE_ELEMENTS, _HUGE_BYTES = 600_000, 2_200_000
 _MAX_DEVICES_FOR_HUGE = 8
 _MAX_ELEMENTS = 1 << 17
 _AXIS_NAMES = ("x", "y", "z", "w")
@@ -119,7 +119,7 @@ class Draw:
         largest = mesh.shape.index(max(mesh.shape))
         for axis in sorted(range(len(mesh.shape)), key=lambda axis: axis != largest):
             fitting = [dim for dim in range(rank) if not (left[dim] or 0) % mesh.shape[axis]]
-            unsplit = [] if split and axis == largest and fitting else [None]
+            unsplit = [] if split and axis == largest and fitting else [None] * max(rank - 1, 1)
             if (dim := self.pick([*unsplit, *fitting * (3 - min(rank, 2))], "split")) is not None:
                 dimensions[dim].append(axis)
                 left[dim] = (size := left[dim]) and size // mesh.shape[axis]
@@ -143,6 +143,7 @@ class Draw:
         parts: Sequence[int],
         even: bool | None = None,
         sizes: Sequence[str] = SMALL,
+        dtype: str = "float32",
     ) -> tuple[int, ...]:
         """Sizes for dimensions split into `parts`. Uneven sizes reach short and empty tiles."""
         if even is None:
@@ -160,7 +161,7 @@ class Draw:
                 shape = list(map(min, shape, parts))
             shape[dim] = parts[dim]
             if size == "huge":
-                length = -(-_HUGE_ELEMENTS // math.prod(shape))
+                length = max(_HUGE_ELEMENTS, _HUGE_BYTES // itemsize(dtype)) // math.prod(shape)
             shape[dim] = shape[dim] * length - (not even)
         return tuple(shape)
 
@@ -187,7 +188,7 @@ class Draw:
         elif spec is None:
             spec = self.spec(mesh, len(shape or ()), split=split, sizes=shape or ())
         return TensorCase(
-            shape=self.shape(mesh.parts(spec), even, sizes) if shape is None else (*shape,),
+            shape=self.shape(mesh.parts(spec), even, sizes, dtype) if shape is None else (*shape,),
             dtype=dtype,
             mesh=mesh,
             spec=spec,

@@ -47,6 +47,8 @@ def without(case: Case, feature: str) -> Case:
     def changed(x: TensorCase) -> TensorCase:
         if feature == "device-order" and x.mesh:
             return x._replace(mesh=x.mesh._replace(devices=tuple(sorted(x.mesh.devices))))
+        if feature == "many-axes" and x.mesh and len(x.mesh.shape) > 2:
+            return _without_idle_axes(x, x.mesh)
         changes: dict[str, Any] = {
             "wrapper": {"held": "plain"},
             "non-contiguous": {"memory": "contiguous"},
@@ -54,6 +56,14 @@ def without(case: Case, feature: str) -> Case:
         return x._replace(dtype=plainer(x.dtype), **changes)
 
     return {name: _mapped(value, changed, plainer) for name, value in case.items()}
+
+
+def _without_idle_axes(x: TensorCase, mesh: MeshCase) -> TensorCase:
+    kept = [axis for axis, size in enumerate(mesh.shape) if size > 1] or [0]
+    names = mesh.names and tuple(mesh.names[axis] for axis in kept)
+    axes = [tuple(kept.index(a) for a in group if a in kept) for group in mesh.axes_of(x.spec)]
+    smaller = MeshCase(tuple(mesh.shape[axis] for axis in kept), names, mesh.devices)
+    return x._replace(mesh=smaller, spec=tuple(group or None for group in axes))
 
 
 def _mapped(value: Any, tensor: Callable[[TensorCase], Any], text: Callable[[str], str]) -> Any:

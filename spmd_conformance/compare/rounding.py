@@ -34,7 +34,13 @@ aten = torch.ops.aten
 _IN_STEPS: Any = get_decompositions(
     [
         *(aten._log_softmax, aten._log_softmax_backward_data, aten._softmax_backward_data),
-        *(aten.gelu, aten.gelu_backward, aten.silu_backward, aten.native_layer_norm_backward),
+        *(
+            aten.gelu,
+            aten.gelu_backward,
+            aten.silu,
+            aten.silu_backward,
+            aten.native_layer_norm_backward,
+        ),
     ]
 )
 

@@ -103,10 +103,14 @@ class CheckRunner:
 
         def on_failure(failure: CaseResult, shrink: Shrinker | None) -> None:
             failures.append(Diagnosis(failure))
+            tally.charge(failure.job.case, failure.unexplained[0])
             if len(failures) == 1:
                 found_one(result(*self._failed(check, failures, with_script=False), whole=False))
             failures[-1] = diagnose(cases, shrink, failure, self.shrink_seconds)
-            tally.charge(failures[-1].result.job.case, failures[-1].result.unexplained[0])
+            least = failures[-1].result
+            tally.charge(least.job.case, least.unexplained[0])
+            if least.kind == "timeout" and len(plan.features(least.job.case) - plan.needs) > 1:
+                raise HarnessError("each further case might hang as well")
 
         trouble = None
         try:

@@ -28,7 +28,9 @@ def observe(spmd: Backend, output: Any, demand: Demand) -> Any:
     match demand.output:
         case "tensor":
             reading = spmd.read(output)
-            gathered = unsplit_reading(spmd.to_host(output)) if reading.reductions else None
+            # What is no reading at all is the adapter's mistake, for the comparison to find.
+            pending = getattr(reading, "reductions", ())
+            gathered = unsplit_reading(spmd.to_host(output)) if pending else None
             return Observed(reading, demand, gathered)
         case "host tensor":
             return _on_host(output, demand)

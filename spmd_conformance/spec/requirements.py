@@ -183,8 +183,8 @@ _ALL = (
        "unsharded computation.", _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
     _R("LOCAL-8", "MUST", "`to_local` returns this rank's shard, and shares its storage.",
        _DTENSOR, _D),
-    _R("LOCAL-9", "MUST", "A gradient through `to_local` keeps the tensor's placements, and is "
-       "summed over replicas only if `grad_placements` says `Partial`.", _DTENSOR, _D),
+    _R("LOCAL-9", "MUST", "A gradient through `to_local` keeps the tensor's placements, or "
+       "is the sum over replicas if `grad_placements` says `Partial`.", _DTENSOR, _D),
 
     _R("COPY-1", "MUST", "`clone` has its source's values and sharding.",
        _COPY_COMMIT, dtensor=Basis("MUST", _DTENSOR)),
