@@ -5,6 +5,7 @@ import os
 import tempfile
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 import torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, \
 distribute_tensor
@@ -46,6 +47,7 @@ def source(device: str, process_group: str) -> dict[str, str]:
         "redistribute": "$tensor.redistribute($mesh, $placements)",
         "to_local_by_rank": "$tensor.to_local(grad_placements=$grad_placements)",
         "group": "dist.new_subgroups_by_enumeration($groups)[0]",
+        "functional": "funcol.$name($arguments)",
         "save": "dcp.save($state, checkpoint_id=$folder)",
         "load": "dcp.load($state, checkpoint_id=$folder)",
         "save_async": "dcp.async_save($state, checkpoint_id=$folder, "

@@ -3,6 +3,7 @@
 _IMPORTS = """\
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 import torch.distributed.checkpoint as dcp
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -77,6 +78,7 @@ _CALLS = {
     "group": "options = {'xla_pg_options': {'mesh': $groups}}\n"
     "groups = [dist.new_group(ranks, pg_options=options) for ranks in $groups]\ngroups[$index]",
     "all_gather": "xm.all_gather($tensor, $dim, $groups, pin_layout=$pin_layout)",
+    "functional": "funcol.$name($arguments)",
     "scan": "scan($body, $init, $xs)",
     "scan_layers": "scan_layers($layers, $value)",
     "snapshot": f"{_SYNC}\nxc._helpers._sharded_cpu_state_dict($state)",

@@ -151,6 +151,13 @@ class RecordedRank:
         )
         return self._result(tensor, code)
 
+    def functional(self, name: str, tensor: Tensor, *arguments: Any) -> Tensor:
+        given = Source(self._tape.arguments((tensor, *arguments), {}))
+        code = self._spell("functional", name=Source(name), arguments=given)
+        with self._calls.paused():
+            result = tensor.sum()  # It fits any shape, and leads back to `tensor`.
+        return self._tape.assign(result, code)
+
     def _result(self, like: Tensor, code: str) -> Tensor:
         with self._calls.paused():
             result = torch.empty_like(like)
