@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import psutil
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
@@ -58,6 +59,9 @@ class ProcessRank(Rank):
         if str(members) not in self._groups:
             self._groups[str(members)], _ = dist.new_subgroups_by_enumeration(members)
         return self._groups[str(members)]
+
+    def functional(self, name: str, tensor: Tensor, *arguments: Any) -> Tensor:
+        return getattr(funcol, name)(tensor, *arguments)
 
 
 class DTensorBackend(Backend):

@@ -73,6 +73,10 @@ class Rank:
         """gspmd: the backend's own all-gather, which concatenates along `dim`."""
         raise Unsupported("Rank.all_gather is not implemented")
 
+    def functional(self, name: str, tensor: Tensor, *arguments: Any) -> Tensor:
+        """Calls the function `name` of `torch.distributed._functional_collectives`."""
+        raise Unsupported("Rank.functional is not implemented")
+
 
 class Backend:
     """The constructor runs once, in a process that later forks: import there, start nothing."""

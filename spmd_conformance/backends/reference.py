@@ -27,12 +27,15 @@ from spmd_conformance.backends.readings import (
 )
 from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.reference.buffers import replicated
+from spmd_conformance.reference.collectives import Distributed
+from spmd_conformance.reference.functional import Functional
 from spmd_conformance.spec.profiles import DTENSOR, GSPMD, Profile
 
 
 class ReferenceRank(Rank):
     def __init__(self, communicator: reference.Communicator) -> None:
-        self.index, self.size, self.dist = communicator.rank, communicator.size, communicator
+        self.index, self.size = communicator.rank, communicator.size
+        self.dist, self._functional = Distributed(communicator), Functional(communicator)
 
     def to_device(self, host: Tensor) -> Tensor:
         return host.clone()
@@ -47,6 +50,9 @@ class ReferenceRank(Rank):
         parts = [torch.empty_like(tensor) for _ in group]
         self.dist.all_gather(parts, tensor, group)
         return torch.cat(parts, dim) if tensor.dim() else torch.stack(parts)
+
+    def functional(self, name: str, tensor: Tensor, *arguments: Any) -> Tensor:
+        return getattr(self._functional, name)(tensor, *arguments)
 
 
 class ReferenceBackend(Backend):

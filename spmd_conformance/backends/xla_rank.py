@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.xla_backend
@@ -46,6 +47,9 @@ class XlaRank(Rank):
     ) -> Tensor:
         mesh = groups and [list(group) for group in groups]
         return xm.all_gather(tensor, dim=dim, groups=mesh, pin_layout=pin_layout)
+
+    def functional(self, name: str, tensor: Tensor, *arguments: Any) -> Tensor:
+        return getattr(funcol, name)(tensor, *arguments)
 
 
 def _options(mesh: list[list[int]]) -> dict[str, Any] | None:

@@ -46,6 +46,8 @@ class Lockstep:
         torch_xla.sync = self._sync
         for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
             setattr(xm, name, partial(self._step, getattr(xm, name)))
+        for name in ("collective_permute", "send", "recv"):
+            setattr(xm, name, _point_to_point)
 
     def call(self, function: RankFunction, rank: XlaRank) -> dict[str, Tensor]:
         """Traces `function`, runs its graph with the other ranks, and reads its results."""
@@ -141,6 +143,10 @@ class RankThreads:
         if errors:
             raise RanksFailed(own or errors)
         return [future.result() for future in futures]
+
+
+def _point_to_point(*args: Any, **kwargs: Any) -> None:
+    raise Unsupported("sender and receiver run different programs, which emulated devices cannot")
 
 
 def _tensors(nested: object) -> list[Tensor]:

@@ -26,6 +26,11 @@ FEATURES = {
     "partial": "dtensor: tensors that are made with a `Partial` placement",
     "strided": "dtensor: tensors that are made with a strided shard",
     "unequal-groups": "collectives in subgroups of unequal size",
+    "point-to-point": "`send` and `recv`, with and without a handle",
+    "uneven-messages": "collectives whose tensors or parts differ in size",
+    "reduce-avg": "`ReduceOp.AVG`",
+    "reduce-bitwise": "`ReduceOp.BAND`, `BOR` and `BXOR`",
+    "functional-collectives": "the collectives that return a new tensor, and their gradients",
 }
 EVERYTHING: Features = frozenset(FEATURES)
 

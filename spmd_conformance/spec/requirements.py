@@ -23,6 +23,11 @@ _ABOUT_FEATURE = {
     "scan": [f"SCAN-{number}" for number in range(1, 6)],
     "snapshot": ["CKPT-1", "CKPT-2", "CKPT-3", "CKPT-5"],
     "unequal-groups": ["COLL-11"],
+    "point-to-point": ["COLL-15"],
+    "uneven-messages": ["COLL-16", "COLL-17"],
+    "reduce-avg": ["COLL-19"],
+    "reduce-bitwise": ["COLL-20"],
+    "functional-collectives": ["COLL-21", "COLL-22"],
 }
 
 
@@ -63,6 +68,8 @@ _SNAPSHOT = f"{_XLA}/pull/5288"
 _DTENSOR = f"{_TORCH_SOURCE}/distributed/tensor/_api.py"
 _PLACEMENTS = f"{_TORCH_SOURCE}/distributed/tensor/placement_types.py"
 _C10D = f"{_TORCH_SOURCE}/distributed/distributed_c10d.py"
+_REDUCE_OP = f"{_TORCH_SOURCE}/csrc/distributed/c10d/init.cpp"
+_FUNCTIONAL = f"{_TORCH_SOURCE}/distributed/_functional_collectives.py"
 _TENSOR_DOCS = f"{_TORCH_SOURCE}/_tensor_docs.py"
 _AUTOGRAD = f"{_TORCH_SOURCE}/autograd/__init__.py"
 _MODULE = f"{_TORCH_SOURCE}/nn/modules/module.py"
@@ -160,6 +167,26 @@ _ALL = (
     _R("COLL-10", "MUST", "`gather` gives the group's process 0 each rank's tensor, in rank "
        "order.", _C10D),
     _R("COLL-11", "SHOULD", "Collectives work in subgroups of unequal size.", _C10D),
+    _R("COLL-12", "MUST", "`gather` gives any destination each rank's tensor, in rank order.",
+       _C10D),
+    _R("COLL-13", "MUST", "`scatter` gives rank i the source's part i, bit for bit.", _C10D),
+    _R("COLL-14", "MUST", "`reduce` gives the destination the reduction over the group.", _C10D),
+    _R("COLL-15", "MUST", "`recv` and `irecv` give what the peer sent, bit for bit and in the "
+       "order of sending.", _C10D),
+    _R("COLL-16", "MUST", "`all_to_all_single` follows its split sizes. Its source calls it "
+       "experimental.", _C10D),
+    _R("COLL-17", "MUST", "`all_gather` takes tensors whose sizes differ from rank to rank.",
+       _C10D),
+    _R("COLL-18", "MUST", "Of several collectives with `async_op=True`, each has its result once "
+       "its handle was waited for.", _C10D),
+    _R("COLL-19", "MUST", "`ReduceOp.AVG` gives the mean over the group. Its source promises it "
+       "for NCCL only.", _REDUCE_OP),
+    _R("COLL-20", "MUST", "`ReduceOp.BAND`, `BOR` and `BXOR` combine the bits of integers and "
+       "bools. Its source exempts NCCL.", _REDUCE_OP),
+    _R("COLL-21", "MUST", "A functional collective returns its result over the group, and leaves "
+       "its input unchanged. Its source is a private module.", _FUNCTIONAL),
+    _R("COLL-22", "MUST", "The `_autograd` functional collectives pass gradients back across "
+       "ranks. Their source is a private module.", _FUNCTIONAL),
 
     _R("SCAN-1", "MUST", "`scan` gives the values of a Python loop.", _SCAN, _G),
     _R("SCAN-2", "MUST", "The carry and outputs of an elementwise `scan` take their sharding "
