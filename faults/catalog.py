@@ -42,6 +42,12 @@ def around(owner, name):
 
 
 def all_faults():
-    for module in ("reference_tensors", "reference_features", "xla_tensors", "xla_features"):
+    for module in (
+        "reference_tensors",
+        "reference_features",
+        "reference_collectives",
+        "xla_tensors",
+        "xla_features",
+    ):
         importlib.import_module(f"faults.{module}")
     return _FAULTS
