@@ -38,7 +38,8 @@ def main(rank):
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
-    if barrier.wait() == 0:
+    barrier.wait()
+    if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
     graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
@@ -78,7 +79,6 @@ _CALLS = {
     "group": "options = {'xla_pg_options': {'mesh': $groups}}\n"
     "groups = [dist.new_group(ranks, pg_options=options) for ranks in $groups]\ngroups[$index]",
     "all_gather": "xm.all_gather($tensor, $dim, $groups, pin_layout=$pin_layout)",
-    "functional": "funcol.$name($arguments)",
     "scan": "scan($body, $init, $xs)",
     "scan_layers": "scan_layers($layers, $value)",
     "snapshot": f"{_SYNC}\nxc._helpers._sharded_cpu_state_dict($state)",
@@ -103,4 +103,7 @@ def source(pjrt_device: str, patched: bool) -> dict[str, str]:
     if not on_cpu:
         preamble += "\n_XLAC._xla_set_mat_mul_precision('highest')"
     ranks = _RANKS_ON_CPU if on_cpu else _RANKS_ON_HARDWARE
-    return {"preamble": preamble, "ranks": ranks, **_CALLS}
+    functional = "funcol.$name($arguments)"
+    if on_cpu:
+        functional = f"together(lambda: {functional}.clone())"
+    return {"preamble": preamble, "ranks": ranks, "functional": functional, **_CALLS}
