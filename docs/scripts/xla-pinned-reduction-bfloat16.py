@@ -1,0 +1,50 @@
+# torch_xla 2.9.0, 2 CPU devices: `reduce` and the functional `all_reduce` of bfloat16 raise on CPU.
+import os
+os.environ.update(PJRT_DEVICE='CPU', CPU_NUM_DEVICES='2')
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
+import torch_xla
+import torch_xla.core.xla_model as xm
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Barrier
+from torch.testing import assert_close
+from torch.testing._internal.distributed.multi_threaded_pg import _install_threaded_pg
+from torch.utils._pytree import tree_leaves
+from torch_xla import _XLAC
+from torch_xla.distributed import xla_backend
+
+def main(rank):
+    _XLAC._xla_set_default_device(f"xla:{rank}")
+    xla_backend.dist.init_process_group("xla", store=store, rank=rank, world_size=2)
+    tensor = torch.tensor([[-2000.0], [2064.0]][rank], dtype=torch.bfloat16).to('xla')
+    options = {'xla_pg_options': {'mesh': [[0, 1]]}}
+    groups = [dist.new_group(ranks, pg_options=options) for ranks in [[0, 1]]]
+    group = groups[0]
+    output = together(lambda: funcol.all_reduce(tensor, 'sum', group).clone()).clone()
+    assert_close(output.cpu(), torch.tensor([64.0], dtype=torch.bfloat16), rtol=0, atol=0)
+    assert_close(tensor.cpu(), torch.tensor([[-2000.0], [2064.0]][rank], dtype=torch.bfloat16),
+        rtol=0, atol=0)
+
+# The rest is for CPU devices only: they join a collective only if they run one executable.
+def together(collective, *args, **kwargs):
+    xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
+    outputs = tree_leaves(result := collective(*args, **kwargs))
+    if barrier.wait() == 0:
+        _XLAC._xla_warm_up_cache(outputs, [])
+    barrier.wait()
+    graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
+    list(map(_XLAC._replace_xla_tensor, outputs, _XLAC._run_cached_graph(*graph)))
+    _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
+    return result
+
+for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
+    setattr(xm, name, partial(together, getattr(xm, name)))
+os.environ["XLA_THREAD_POOL_SIZE"] = "1024"
+_XLAC._set_xla_handle_special_scalars(False)
+xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
+_install_threaded_pg()
+torch._C._distributed_c10d._set_thread_isolation_mode(True)
+store, barrier = dist.HashStore(), Barrier(2, timeout=30)
+list(ThreadPoolExecutor(2).map(main, range(2)))
