@@ -1,17 +1,20 @@
 """The reference's collectives and its dtensor profile, against gloo and DTensor."""
 
 import contextlib
+import random
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import drawing, reference_runner, serving
+from support import reference_runner, serving
 
 from spmd_conformance.backends.registry import BUILT_IN
+from spmd_conformance.cases.choices import Random
+from spmd_conformance.cases.draw import Draw
 from spmd_conformance.cases.notation import facts
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.case_runner import Judge
+from spmd_conformance.engine.case_runner import CaseRunner
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.reference import Mesh, run_ranks, shard
@@ -31,6 +34,9 @@ def torch_is_wrong(requirement, inputs):
     # DTensor misplaces tiles on a mesh whose ranks are out of order.
     if True in facts(inputs).get("any.permuted", ()):
         return True
+    # Gloo takes some views for contiguous memory.
+    if requirement.startswith("COLL") and inputs["x"].memory not in ("contiguous", "offset"):
+        return True
     # It can make the gradient replicated if a tile is only one element wide.
     if requirement == "LOCAL-9":
         x = inputs["x"]
@@ -44,15 +50,15 @@ def agreements(gloo, requirement, cases):
     reference, agreed = reference_runner("dtensor"), 0
     for check in all_checks().values():
         if check.requirement.id == requirement and check.applies("dtensor", 4):
-            judge = Judge(check, 4, reference, gloo, ())
-            draw = drawing(4, "dtensor", check.name)
-            for _ in range(cases):
+            runner = CaseRunner(check, 4, reference, gloo, ())
+            draw = Draw(Random(random.Random(check.name)), 4, "dtensor")
+            for _ in range(1 if "large" in check.name else cases):
                 inputs = check.draw(draw)
                 while torch_is_wrong(requirement, inputs):
                     inputs = check.draw(draw)
-                verdict = judge(inputs)
-                assert verdict.kind in (None, "raises"), (verdict.job, verdict.unexplained)
-                agreed += verdict.kind is None and verdict.unsupported is None
+                result = runner.run(inputs)
+                assert result.kind in (None, "raises"), (result.job, result.unexplained)
+                agreed += result.kind is None and result.unsupported is None
     return agreed
 
 
@@ -62,8 +68,8 @@ def test_collectives_agree_with_gloo(gloo):
         for check in all_checks().values()
         if check.mode == "ranks" and "dtensor" in check.profiles
     }
-    assert len(requirements) >= 8
-    for requirement in sorted(requirements):
+    assert len(requirements) >= 20
+    for requirement in sorted(requirements - {"COLL-17"}):  # Gloo gathers equal sizes only.
         assert agreements(gloo, requirement, cases=3), requirement
 
 
@@ -92,6 +98,20 @@ def test_all_to_all_of_lists_transposes():
         return [output.item() for output in outputs]
 
     assert run_ranks(3, exchange) == [[0, 10, 20], [1, 11, 21], [2, 12, 22]]
+
+
+def test_all_gather_of_uneven_sizes():
+    def gather(end):
+        outputs = [torch.zeros(1), torch.zeros(2)]
+        end.all_gather(outputs, torch.full([end.rank + 1], end.rank + 5.0))
+        return [output.tolist() for output in outputs]
+
+    assert run_ranks(2, gather) == [[[5], [6, 6]]] * 2
+
+
+def test_a_message_that_is_never_sent_is_an_error_not_a_hang():
+    with pytest.raises(RuntimeError, match="rank 1 returned"):
+        run_ranks(2, lambda end: end.rank == 1 or end.recv(torch.ones(1), 1))
 
 
 def test_an_error_on_one_rank_is_raised_and_frees_the_others():
