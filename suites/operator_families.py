@@ -72,5 +72,17 @@ def in_place(x, y):
     }
 
 
+def statistics(x):
+    """In float16, their squares and sums overflow although the results do not."""
+    large = x.detach() * 5
+    return {"norm": torch.linalg.vector_norm(large, dim=0), "mean": large.abs().mean(1)}
+
+
+def running_statistics(x, mean, variance, momentum):
+    mean, variance = mean.detach().clone(), variance.detach().clone()
+    F.batch_norm(x.detach(), mean, variance, training=True, momentum=momentum)
+    return {"running mean": mean, "running variance": variance}
+
+
 def like(x):
     return {**named(torch, "zeros_like ones_like", x), "full_like": torch.full_like(x, 3)}

@@ -239,6 +239,18 @@ OPERATORS = {
     ),
     "promotions": Operator("ab ab", family.promotions, values=ANY, cases=6),
     "in-place": Operator("ab ab", family.in_place, cases=6),
+    "statistics": Operator("AB", family.statistics, only=("logits",), cases=4),
+    "running-statistics": Operator(
+        "Ab b b:above", family.running_statistics, {"momentum": (0.1, 0.5)}, (), cases=6
+    ),
+    "pad-modes": Operator(
+        "nAB",
+        F.pad,
+        {"mode": ("reflect", "replicate", "circular"), "pad": ((1, 2), (2, 0, 1, 1))},
+        (),
+        MEDIUM,
+        cases=8,
+    ),
     "like": Operator("ab", family.like, values=MOVED, cases=4),
     "max-indices": Operator("ab", lambda x, **how: x.max(**how)[1], ALONG, ("halves", "integers")),
     "argmin": Operator("ab:above", torch.argmin, {"dim": (None, 0, -1)}, ("halves",), cases=8),

@@ -212,22 +212,24 @@ def many_tensors(draw):
 
 
 def round_trip_of_many(saved, target, asynchronous):
+    step = 5 * (saved[0].salt % 2)  # Zero, False and the empty text are values too.
+
     def state_of(tensors, step):
         model = {f"layer.{at}": tensor for at, tensor in enumerate(tensors)}
-        return {"model": model, "step": step, "rate": step / 3, "name": f"run {step}"}
+        return {"model": model, "step": step, "rest": [step / 3, "run" * step, step > 0]}
 
     def body(spmd, saved, target):
-        state = state_of(target, 0)
+        state = state_of(target, 5 - step)
         if asynchronous:
-            restore = spmd.save_async(state_of(saved, 5), spmd.folder())
+            restore = spmd.save_async(state_of(saved, step), spmd.folder())
             for tensor in saved:
                 update(tensor, "zero")
             spmd.sync()
             restore(state)
         else:
-            spmd.save(state_of(saved, 5), spmd.folder())
+            spmd.save(state_of(saved, step), spmd.folder())
             spmd.load(state, spmd.folder())
-        return {**state["model"], "rest": lambda: [state["step"], state["rate"], state["name"]]}
+        return {**state["model"], "rest": lambda: [state["step"], state["rest"]]}
 
     cases = {"saved": saved, "target": target}
     inputs = {

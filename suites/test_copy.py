@@ -154,12 +154,14 @@ def test_copy_gives_the_sources_values(dst, src, kind):
 
 @conformance("COPY-3", to_be_viewed, cases=8)
 def test_copy_into_a_view(x, fresh):
-    def body(spmd, dst, src):
+    def body(spmd, dst, turned, src):
         dst[1:].copy_(src[:2], non_blocking=fresh)
+        turned.transpose(0, -1).copy_(src.transpose(0, -1).contiguous())
         update(src, "zero")
-        return {"dst": dst}
+        return {"dst": dst, "turned": turned}
 
-    return Program({"dst": x, "src": x.other_values()}, body, same_values("exact"))
+    inputs = {"dst": x, "turned": x.other_values(2), "src": x.other_values()}
+    return Program(inputs, body, same_values("exact"))
 
 
 @conformance("COPY-3", lambda draw: {"x": draw.tensor()}, cases=5, profiles=GSPMD)

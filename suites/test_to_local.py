@@ -18,7 +18,7 @@ from .steps import update, weighted_sum
 GRAD_MODES = ("off", "set-before-sharding", "set-after-sharding", "no_grad")
 EXISTING = ("none", "assigned", "from-backward", "copy-updated", "original-updated", "replaced")
 ROUTES = ("leaf", "non-leaf", "two-passes", "also-directly", "called-twice", "under-no_grad")
-PASSES = ("default", "partial", "two-passes", "after-partial")
+PASSES = ("default", "partial", "two-passes", "after-partial", "any-gradient")
 
 
 def differentiable(draw, **choices):
@@ -149,6 +149,17 @@ def test_backward_keeps_full_precision(x):
     return gradient_through_to_local(x, same_values("exact"), fill="mixed")
 
 
+@conformance("LOCAL-5", differentiable, cases=8)
+def test_backward_carries_any_gradient(x):
+    def body(spmd, tensor, gradient):
+        spmd.to_local(tensor).transpose(0, -1).backward(gradient)
+        return {"x.grad": tensor.grad}
+
+    turned = (*x.shape[1:][-1:], *x.shape[1:-1], *x.shape[:1])
+    gradient = TensorCase(turned, x.dtype, fill="extreme")
+    return Program({"tensor": leaf(x), "gradient": gradient}, body, same_values("exact"))
+
+
 @conformance("LOCAL-5", differentiable, cases=4)
 def test_backward_reaches_the_tensor_that_was_annotated(x):
     def body(spmd, tensor):
@@ -252,6 +263,9 @@ def test_local_gradients_stay_on_their_ranks(x, how):
                 weights = TensorCase(
                     tuple(local.shape), x.dtype, fill="small", salt=salt + 2 * rank
                 )
+                if how == "any-gradient":  # It arrives transposed, and not all of it is finite.
+                    local = local.transpose(0, -1)
+                    weights = weights._replace(shape=tuple(local.shape), fill="extreme")
                 losses.append((local * values(weights).to(local.device)).sum())
             sum(losses[1:], losses[0]).backward()
         return {"x.grad": tensor.grad}

@@ -3,6 +3,7 @@
 _IMPORTS = """\
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 import torch.distributed.checkpoint as dcp
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -38,7 +39,8 @@ def main(rank):
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
-    if barrier.wait() == 0:
+    barrier.wait()
+    if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
     graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
@@ -112,4 +114,7 @@ def source(pjrt_device: str, patched: bool) -> dict[str, str]:
     if not on_cpu:
         preamble += "\n_XLAC._xla_set_mat_mul_precision('highest')"
     ranks = _RANKS_ON_CPU if on_cpu else _RANKS_ON_HARDWARE
-    return {"preamble": preamble, "ranks": ranks, **_CALLS}
+    functional = "funcol.$name($arguments)"
+    if on_cpu:
+        functional = f"together(lambda: {functional}.clone())"
+    return {"preamble": preamble, "ranks": ranks, "functional": functional, **_CALLS}
