@@ -96,6 +96,20 @@ def test_all_gather_into_tensor(x, groups, whole_world, form, devices, async_op=
     return Program({"tensor": input_of(x, viewed), "output": output}, body, same_on_host())
 
 
+@collective("COLL-3", message, each(shape="matrix"), cases=4, profiles=("dtensor",))
+def test_all_gather_in_place(x, groups, whole_world, devices, async_op=False):
+    """As FSDP calls it: each rank's input is its own part of the output."""
+
+    def body(rank, tensor, output):
+        own = output[members_of(rank.index, groups, devices).index(rank.index)].copy_(tensor)
+        call(rank, "all_gather_into_tensor", groups, async_op, output.flatten(0, 1), own)
+        return {"output": output}
+
+    shape = (len(members_of(0, groups, devices)), *x.shape)
+    inputs = {"tensor": input_of(x, None), "output": output_of(x, None, lambda _: buffer(x, shape))}
+    return Program(inputs, body, same_on_host())
+
+
 PINNED, UNPINNED = {"pinned": True}, {"unpinned": False}
 DIMENSIONS = {"first-dim": 0, "second-dim": 1, "last-dim": -1}
 NATIVE_CORNERS = [

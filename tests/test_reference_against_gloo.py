@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import reference_runner, serving
+from support import drawing, reference_runner, serving
 
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.notation import facts

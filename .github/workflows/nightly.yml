@@ -45,7 +45,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [xla27, xla28, xla29, xla29-patched, dtensor29, dtensor213, reference]
+        env: [xla27, xla28, xla29, xla29-patched, dtensor29, dtensor213, dtensor216, reference]
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/deep-run
