@@ -59,13 +59,15 @@ def cross_entropy(x, i, **arguments):
     return F.cross_entropy(x, i % x.shape[1], **arguments)
 
 
-def layer_norm(x, w, b, affine, eps):
-    return F.layer_norm(x, x.shape[-1:], *([w, b] if affine else []), eps=eps)
+def layer_norm(x, w, b, affine, small_eps):
+    return F.layer_norm(
+        x, x.shape[-1:], *([w, b] if affine else []), eps=1e-5 if small_eps else 0.1
+    )
 
 
-def batch_norm(x, w, b, training, eps):
+def batch_norm(x, w, b, training, small_eps):
     statistics = [None, None] if training else [b.detach(), w.detach().abs()]
-    return F.batch_norm(x, *statistics, w, b, training, eps=eps)
+    return F.batch_norm(x, *statistics, w, b, training, eps=1e-5 if small_eps else 0.1)
 
 
 RESAMPLINGS = {
@@ -198,11 +200,11 @@ OPERATORS = {
     ),
     "mse_loss": Operator("ab ab", F.mse_loss, {"reduction": ("mean", "sum", "none")}),
     "layer_norm": Operator(
-        "aB B B", layer_norm, {"affine": (True, False), "eps": (0.1, 1e-5)}, ("offset",)
+        "aB B B", layer_norm, {"affine": (True, False), "small_eps": (False, True)}, ("offset",)
     ),
     "rms_norm": Operator("aB:above B", lambda x, w: x * (x * x).mean(1, keepdim=True).rsqrt() * w),
     "batch_norm": Operator(
-        "Ab b b", batch_norm, {"training": (True, False), "eps": (0.1, 1e-5)}, ("offset",)
+        "Ab b b", batch_norm, {"training": (True, False), "small_eps": (False, True)}, ("offset",)
     ),
     "conv1d": product(
         "abC db2", F.conv1d, ("spread",), padding=(1, 0), stride=(1, 2), dilation=(1, 1, 2)

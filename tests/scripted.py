@@ -108,6 +108,7 @@ TRIGGERS = {
     "three rows": lambda backend, tensor: tensor.dim() >= 1 and len(tensor) >= 3,
     "after a bool": lambda backend, tensor: torch.bool in backend.dtypes - {tensor.dtype},
     "16 bits": lambda backend, tensor: tensor.dtype in (torch.float16, torch.int16),
+    "16 bits, once": lambda *given: TRIGGERS["16 bits"](*given) and TRIGGERS["once"](*given),
     "once": lambda backend, tensor: not marks(backend.script.parent),
 }
 
@@ -127,6 +128,11 @@ class Scripted(ReferenceBackend):
         fault, at, when = json.loads(self.script.read_text())
         if not (fault and at == place and TRIGGERS[when](self, tensor)):
             return None
+        if fault == "raise on bfloat16, else wrong values":
+            late = tensor.dtype != torch.bfloat16 and torch.bfloat16 in self.dtypes
+            fault = (
+                "raise" if tensor.dtype == torch.bfloat16 else "wrong values" * late or "nothing"
+            )
         if fault == "wrong values, then hang":
             fault = "hang" if set(marks(self.script.parent)) - {os.getpid()} else "wrong values"
         (self.script.parent / f"misbehaved.{os.getpid()}").touch()

@@ -24,6 +24,7 @@ from spmd_conformance.engine.executors import InlineExecutor
 from spmd_conformance.engine.loading import launch
 from spmd_conformance.programs.plan import Plan
 from spmd_conformance.reports.schema import Report
+from spmd_conformance.spec import manifest
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
@@ -148,3 +149,13 @@ def serving(choice, patience=PATIENCE):
     """A fork server that holds the chosen backend."""
     with contextlib.closing(launch(choice, patience)) as server:
         yield server
+
+
+def listed_tests(profile, device_counts):
+    """Every test of a whole run, with its device count."""
+    return [
+        (entry, devices)
+        for devices in device_counts
+        for entry in manifest.entries().values()
+        if profile in entry.profiles and devices >= entry.min_devices
+    ]

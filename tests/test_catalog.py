@@ -7,10 +7,10 @@ import pytest
 from support import ROOT, python
 
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.generate import generated_files
 from spmd_conformance.locations import PACKAGE, SUITES
 from spmd_conformance.programs.check import checks_of
 from spmd_conformance.spec.requirements import REQUIREMENTS
+from tools.generate import generated_files
 
 
 def test_every_requirement_has_a_test_in_each_of_its_profiles():
@@ -42,7 +42,7 @@ def test_every_suite_function_is_in_the_catalog_under_a_name_of_its_own():
 
 def test_generated_files_are_current():
     stale = [path.name for path, text in generated_files() if path.read_text("utf-8") != text]
-    assert not stale, "run python -m spmd_conformance.generate"
+    assert not stale, "run python -m tools.generate"
 
 
 def imports_by_room():

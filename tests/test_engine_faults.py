@@ -12,7 +12,7 @@ from support import finish, spawned, wait_until
 
 from spmd_conformance.backends.protocol import RanksFailed
 from spmd_conformance.catalog import all_checks
-from spmd_conformance.engine.outcomes import Returned, merge, outcome_of
+from spmd_conformance.engine.outcomes import Failed, Refused, Returned, merge, outcome_of
 
 ANY_TENSOR = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
 CLONE = all_checks()["test_copy.py::test_clone_keeps_sharding"]
@@ -74,3 +74,36 @@ def test_a_failure_outlives_an_interruption_of_its_shrinking(scratch, how, worke
     assert [(result.status, result.failure.kind) for result in run.report.results] == [
         ("fail", "values")
     ]
+
+
+def test_an_exception_in_the_core_does_not_hide_wrong_values(scripted):
+    result = scripted("raise on bfloat16, else wrong values", depth="standard").run(CLONE, 2)
+    assert result.failure.kind == "values"
+
+
+def test_a_failure_that_does_not_recur_is_charged_to_the_core(scripted):
+    result = scripted("wrong values", when="16 bits, once", shrink_seconds=100).run(ANY_TENSOR, 4)
+    assert [(f.features, f.kind) for f in result.findings] == [([], "values")]
+
+
+def test_a_plainer_case_that_fails_is_a_failure(scripted, monkeypatch):
+    checks = scripted()
+    run, twins = checks.backend.run, []
+
+    def lacking_int16(job, meanwhile=None):
+        x = job.case["x"]
+        if x.dtype == "int16":
+            twins.append(x._replace(dtype="int32"))
+            return Refused("no int16")
+        return Failed("raises", "it broke", "") if x in twins else run(job, meanwhile)
+
+    monkeypatch.setattr(checks.backend, "run", lacking_int16)
+    checks.depth = "standard"
+    assert checks.run(CLONE, 4).status == "fail"
+
+
+def test_an_interruption_after_the_core_does_not_blame_the_core(scripted):
+    announced = []
+    scripted("wrong values", when="16 bits", depth="standard").run(CLONE, 4, announced.append)
+    assert all(finding.features for result in announced for finding in result.findings)
+    assert "unfinished" in {finding.kind for finding in announced[0].findings}

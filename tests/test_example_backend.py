@@ -11,7 +11,7 @@ from support import ROOT, TESTS, python, read_report, run_here
 from spmd_conformance import api
 from spmd_conformance.backends import protocol
 from spmd_conformance.cases.types import MeshCase
-from spmd_conformance.compare.hlo import spelled_out
+from spmd_conformance.compare.hlo import places
 from spmd_conformance.reports.verdict import verdict_of
 
 EXAMPLE = ROOT / "examples" / "tiles-backend"
@@ -64,7 +64,9 @@ def test_it_prints_the_iota_form():
     spmd_tiles.use_devices(4)
     label = str(spmd_tiles.Grid((0, 1, 2, 3), (2, 2)).layout([1, None]))
     assert label == "{devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}"
-    assert spelled_out(label, 2, 4) == "{devices=[2,1,2]0,2,1,3 last_tile_dim_replicate}"
+    assert places(label, (2, 1), 4) == places(
+        "{devices=[2,1,2]0,2,1,3 last_tile_dim_replicate}", (2, 1), 4
+    )
 
 
 def test_it_imports_nothing_of_ours_but_the_api():

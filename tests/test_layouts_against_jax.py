@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import PATIENCE, TESTS, drawing, environment
 
-from spmd_conformance.compare.hlo import places, spelled_out
+from spmd_conformance.compare.hlo import _parse, places
 from spmd_conformance.reference import Mesh
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs jax")
@@ -81,5 +81,4 @@ def test_iota_spelling_is_read(answered):
         by_place = [answer["indices"][device] for device in case.mesh.devices]
         assert [listed(place.indices) for place in read] == by_place, label
         if answer["grid"]:
-            devices = ",".join(map(str, answer["grid"]["devices"]))
-            assert f"]{devices}" in spelled_out(label, len(case.shape), count)
+            assert _parse(label, len(case.shape), count)[1] == answer["grid"]["devices"]

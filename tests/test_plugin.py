@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 from scripted import options_for
-from support import SMALL, run_here
+from support import SMALL, listed_tests, run_here
 
 from spmd_conformance.backends.reference import ReferenceBackend
 from spmd_conformance.engine.case_runner import CaseRunner
@@ -52,7 +52,7 @@ def cases_run(monkeypatch):
 )
 def test_a_whole_run_on_the_reference(tmp_path, cases_run, backend, profile):
     run = run_here(tmp_path, f"--spmd-backend={backend}", *SMALL, "-v")
-    planned = {entry.test: entry.cases("quick", 2) for entry, _ in manifest.planned(profile, [2])}
+    planned = {entry.test: entry.cases("quick", 2) for entry, _ in listed_tests(profile, [2])}
     assert run.code == 0, run.output
     assert {result.test: result.cases for result in run.report.results} == planned
     assert {test: len(set(cases)) for (test, _), cases in cases_run.items()} == planned
@@ -86,7 +86,7 @@ def collected(folder, *arguments):
 def test_selection(tmp_path, arguments, wanted):
     assert {(key.test, key.devices) for key in collected(tmp_path, *arguments)} == {
         (entry.test, devices)
-        for entry, devices in manifest.planned("gspmd", [1, 2, 4, 8])
+        for entry, devices in listed_tests("gspmd", [1, 2, 4, 8])
         if wanted(REQUIREMENTS[entry.requirement], devices)
     }
 

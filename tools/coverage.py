@@ -5,19 +5,24 @@ import re
 from collections import Counter, defaultdict
 
 from spmd_conformance.cases.notation import facts
+from spmd_conformance.cases.types import Case
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.programs.plan import Plan
-from spmd_conformance.spec.profiles import PROFILES
+from spmd_conformance.spec.profiles import PROFILES, Profile
 from spmd_conformance.spec.requirements import REQUIREMENTS
+
+Counts = dict[str, Counter[object]]
 
 TRAITS = {"sizes": "size", "dtypes": "dtype", "values": "fill", "memory": "memory"}
 LAYOUTS = ("split", "partial", "nested", "multi_axis", "uneven", "empty_shards", "permuted")
 _NO_ARGUMENTS = ("operator", "fixed", "features", "groups", "whole_world", "spec")
 
 
-def fed(requirement, profile, devices, seed=0, core=False):
+def fed(
+    requirement: str, profile: Profile, devices: int, seed: int = 0, core: bool = False
+) -> Counts:
     """For each heading, how many cases have each value."""
-    counts = defaultdict(Counter)
+    counts: Counts = defaultdict(Counter)
     for check in all_checks().values():
         if check.requirement.id == requirement and check.applies(profile, devices):
             plan = Plan(check, devices, profile)
@@ -27,7 +32,7 @@ def fed(requirement, profile, devices, seed=0, core=False):
     return counts
 
 
-def _count(counts, case):
+def _count(counts: Counts, case: Case) -> None:
     true = facts(case)
     counts["cases"]["all"] += 1
     for heading, trait in TRAITS.items():
@@ -38,7 +43,7 @@ def _count(counts, case):
             counts[" ".join(filter(None, [case.get("operator"), name]))][value] += 1
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser("python -m tools.coverage", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the requirements that match")
     parser.add_argument("--profile", choices=PROFILES, default=PROFILES[0])

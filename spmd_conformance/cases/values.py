@@ -1,7 +1,8 @@
 """The values of a tensor case, chosen so that a lost, moved or rounded element shows.
 
 They are made by torch calls alone, so that a script can record how a large tensor came about.
-Stored examples rest on them: add a fill, and change none.
+None of the calls may round differently from process to process, as `pow` and `linspace` do.
+Stored examples rest on these values: add a fill, and change none.
 """
 
 import math
@@ -68,7 +69,7 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
     if dtype == torch.bool:
         return (position * position + position // 3) % 7 % 2
     if case.fill == "ramp":
-        return torch.linspace(0.5 + case.salt % 8 / 16, 1.5, count)
+        return torch.arange(count) / max(count, 1) + (0.5 + case.salt % 8 / 16)
     if case.fill == "extreme":
         return _extreme(position, dtype)
     if case.fill == "distinct":
@@ -87,7 +88,8 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
     if case.fill in ("wide", "spread", "spread-positive"):
         most = math.log2(torch.finfo(dtype).max) - 3
         most = most if case.fill == "wide" else min(most / 3, 24)
-        magnitude = 2 ** ((unit * 2 - 1) * most)
+        power = (unit * 2 - 1) * most
+        magnitude = (power % 1 + 1) * power.floor().exp2()
         return magnitude if case.fill == "spread-positive" else magnitude * (1 - position % 2 * 2)
     if case.fill == "special":
         special = torch.tensor([math.inf, math.nan, -math.inf])[order % 3]

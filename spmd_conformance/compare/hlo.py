@@ -33,16 +33,6 @@ def places(label: str, shape: tuple[int, ...], devices: int) -> list[Place]:
     return [found[device] for device in range(devices)]
 
 
-def spelled_out(label: str, rank: int, devices: int) -> str:
-    """`label` with its devices listed one by one."""
-    (*tiles, replicas), order = _parse(label.strip(), rank, devices)
-    if replicas == devices:
-        return "{replicated}"
-    grid = ",".join(map(str, tiles + [replicas] * (replicas > 1)))
-    suffix = " last_tile_dim_replicate" * (replicas > 1)
-    return f"{{devices=[{grid}]{','.join(map(str, order))}{suffix}}}"
-
-
 def _parse(label: str, rank: int, devices: int) -> tuple[list[int], list[int]]:
     """The tile counts followed by the replica count, and the devices in row-major order."""
     if label in ("", "{replicated}") or (devices == 1 and label == "{maximal device=0}"):

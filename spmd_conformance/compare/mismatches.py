@@ -85,7 +85,8 @@ def _tensor_differences(
             kind, wrong = "zero_sign", aspects.values(value, side, signed_zeros=True)
         if wrong:
             yield Mismatch(kind, name, wrong.summary, element=wrong)
-            break
+            if kind == "values":
+                break
     for aspect in (*[aspects.layout] * demand.layout, aspects.label, aspects.replicas):
         if summary := aspect(right, seen):
             yield Mismatch(aspect.__name__, name, summary)

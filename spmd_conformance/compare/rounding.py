@@ -5,6 +5,7 @@ reads and writes. How much an element moves tells the size of the terms that mad
 the operators are. Rounding, in any order, moves it by a like multiple of its dtype's precision.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,8 @@ from torch._decomp import get_decompositions
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from spmd_conformance.cases.notation import leaves
+from spmd_conformance.cases.types import TensorCase
 from spmd_conformance.programs.program import Job, run
 from spmd_conformance.programs.unsharded import Unsharded
 from spmd_conformance.spec.profiles import Profile
@@ -58,8 +61,10 @@ class Rounding:
         `rounded` is the reference's result, computed in `dtype`.
         """
         tolerance = max(TOLERANCES[dtype], TOLERANCES[self._precision])
-        # The devices may add up their parts one after another, rounding each time.
-        tolerance *= math.sqrt(max(self._job.devices / 8, 1))
+        # Terms may be added one after another: in 16 bits only the devices' parts, or else all.
+        shapes = [x.shape for x in leaves([*self._job.case.values()]) if isinstance(x, TensorCase)]
+        longest = 0 if "16" in dtype else max(itertools.chain([0], *shapes))
+        tolerance *= math.sqrt(max(1, self._job.devices / 8, longest / 128))
         least = max(
             _FLUSHED, *(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
         )
@@ -102,8 +107,10 @@ class _Noise(TorchDispatchMode):
             return tensor
         plain = tensor.detach()
         # From the bits, so that equal elements move alike and ties stay ties.
-        mixed = (plain.view(torch.int64) >> 28) * 0x2545F4914F6CDD1D + self._sample
-        share = ((mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D).double() / 2**63
+        mixed = plain.view(torch.int64) + self._sample
+        for _ in range(3):
+            mixed = (mixed ^ (mixed >> 31)) * 0x2545F4914F6CDD1D
+        share = mixed.double() / 2**63
         size = plain.abs().nan_to_num(posinf=0)
         # What is too small for the dtype may be lost altogether.
         size = torch.where(size < self._tiny, size / self._tolerance, size)

@@ -14,6 +14,7 @@ from spmd_conformance.engine.executors import Executor, InlineExecutor
 from spmd_conformance.engine.outcomes import Broken, Failed, Refused, Returned
 from spmd_conformance.programs.check import Check
 from spmd_conformance.programs.program import Job
+from spmd_conformance.spec.failures import KINDS
 from spmd_conformance.spec.features import EVERYTHING
 from spmd_conformance.spec.profiles import GSPMD
 
@@ -95,7 +96,11 @@ class CaseRunner:
     def _explain(
         self, case: Case, mismatches: list[Mismatch]
     ) -> tuple[list[Mismatch], dict[str, Mismatch]]:
-        """Each mismatch needs a deviation of its own: one known bug excuses no other."""
+        """Each mismatch needs a deviation of its own: one known bug excuses no other.
+
+        The worst stands first, since a failure is shrunk and charged by its first.
+        """
+        mismatches = sorted(mismatches, key=lambda mismatch: list(KINDS).index(mismatch.kind))
         if not (mismatches and self.deviations):
             return mismatches, {}
         true_of_case = self.facts(case)

@@ -30,7 +30,7 @@ from spmd_conformance.programs.check import Check
 from spmd_conformance.programs.demands import same_layout
 from spmd_conformance.programs.plan import Drawn, Plan
 from spmd_conformance.programs.program import Job, Program
-from spmd_conformance.reports.schema import Failure, Finding, Result, Status
+from spmd_conformance.reports.schema import Failure, Result, Status
 from spmd_conformance.spec.depth import Depth
 from spmd_conformance.spec.failures import KINDS
 
@@ -84,7 +84,7 @@ class CheckRunner:
         failures: list[Diagnosis] = []
 
         def result(status: Status, message: str, failure: Failure | None, whole: bool) -> Result:
-            unfinished = [] if whole else [Finding([], "unfinished", "not all of its cases ran")]
+            unfinished = [] if whole else tally.unfinished()
             return Result(
                 test=check.name,
                 devices=devices,
@@ -102,14 +102,17 @@ class CheckRunner:
             )
 
         def on_failure(failure: CaseResult, shrink: Shrinker | None) -> None:
+            tally.count(failure)
+            if tally.charged(failure.job.case, [failure.unexplained[0].kind]):
+                return
             failures.append(Diagnosis(failure))
             tally.charge(failure.job.case, failure.unexplained[0])
-            if len(failures) == 1:
-                found_one(result(*self._failed(check, failures, with_script=False), whole=False))
-            failures[-1] = diagnose(cases, shrink, failure, self.shrink_seconds)
-            least = failures[-1].result
-            tally.charge(least.job.case, least.unexplained[0])
-            if least.kind == "timeout" and len(plan.features(least.job.case) - plan.needs) > 1:
+            found_one(result(*self._failed(check, failures, with_script=False), whole=False))
+            failures[-1] = found = diagnose(cases, shrink, failure, self.shrink_seconds)
+            # Unless it fails alone, nothing shows that it needs the features of its case.
+            least = found.result.job.case if found.recurred and not found.earlier else {}
+            tally.charge(least, found.result.unexplained[0])
+            if failure.kind == "timeout" and len(plan.features(least) - plan.needs) > 1:
                 raise HarnessError("each further case might hang as well")
 
         trouble = None
@@ -139,15 +142,17 @@ class CheckRunner:
         search = Search(plan, self._database, f"{cases.check.name} {cases.devices}")
 
         def attempt(case: Case, drawn: Drawn | None = None) -> CaseResult | None:
-            if tally.settled(case) or not plan.features(case) <= cases.claim:
+            # After wrong values there is nothing worse to find, and deaths cost too much time.
+            settled = tally.charged(case, ["values", "crash", "timeout"])
+            if settled or not plan.features(case) <= cases.claim:
                 return None
             result = cases.run(case)
             if result.unexplained:  # Before anything else runs in its worker.
-                tally.count(result)
-                if drawn:
+                if drawn and not tally.charged(case, [result.unexplained[0].kind]):
                     search.keep(drawn)
                 on_failure(result, drawn and partial(search.shrink, drawn))
-            tally.add(result)
+            for plainer in tally.add(result):
+                on_failure(plainer, None)
             return result
 
         stale = []
@@ -200,7 +205,7 @@ class CheckRunner:
     def _failed(
         self, check: Check, failures: Sequence[Diagnosis], with_script: bool = True
     ) -> tuple[Status, str, Failure | None]:
-        first, *others = failures
+        first, *others = sorted(failures, key=lambda f: list(KINDS).index(f.result.kind or ""))
         kind = first.result.kind
         status: Any = kind if kind in ("crash", "timeout") else "fail"
         message, failure = self._report(check, first, first.result.unexplained, with_script)

@@ -1,11 +1,12 @@
 """What a test's cases have shown so far, and which features are to blame."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from spmd_conformance.cases.features import has_negative_zeros, without
 from spmd_conformance.cases.types import Case
 from spmd_conformance.compare.mismatches import Mismatch
-from spmd_conformance.engine.case_runner import CaseResult, CaseRunner
+from spmd_conformance.engine.case_runner import CaseResult, CaseRunner, HarnessError
 from spmd_conformance.programs.plan import Plan
 from spmd_conformance.reports.schema import Finding
 from spmd_conformance.spec.features import CORE, Features
@@ -32,18 +33,20 @@ class Tally:
             if "signed-zero" in self._runner.claim and has_negative_zeros(case):
                 self.fed["signed-zero"] += 1
 
-    def add(self, result: CaseResult) -> None:
-        """What is unexplained in it is for the caller to shrink, and then to `charge`."""
+    def add(self, result: CaseResult) -> Iterator[CaseResult]:
+        """Charges what is known or unsupported. Yields any plainer case that fails on the way."""
         case = result.job.case
         self.count(result)
         self._cases.append(case)
         self._least_cover = None
         for name, mismatch in result.known.items():
             self.known.setdefault(name, result)
-            self._charge_plainly(case, mismatch, name)
+            yield from self._charge_plainly(case, mismatch, name)
         if result.unsupported is not None:
             self.unsupported = self.unsupported or result.unsupported
-            self._charge_plainly(case, Mismatch("unsupported", "", result.unsupported), "")
+            yield from self._charge_plainly(
+                case, Mismatch("unsupported", "", result.unsupported), ""
+            )
 
     def charge(self, case: Case, mismatch: Mismatch, deviation: str = "") -> None:
         features = self._features(case, mismatch)
@@ -59,31 +62,44 @@ class Tally:
         steps = [step[0] for step in case.get("steps", ())] if generated else []
         self.findings.append(Finding(sorted(features), mismatch.kind, summary, deviation, steps))
 
-    def settled(self, case: Case) -> bool:
-        """Whether a failure is already charged to features that this case has."""
+    def charged(self, case: Case, kinds: Iterable[str], deviation: str = "") -> bool:
+        """Whether such a failure is already charged to features that this case has."""
+        features = self._plan.features(case) | {"signed-zero"}
         return any(
-            set(finding.features) <= self._plan.features(case)
+            finding.kind in kinds
+            and finding.deviation == deviation
+            and features >= {*finding.features}
             for finding in self.findings
-            if not finding.deviation and finding.kind != "unsupported"
         )
+
+    def unfinished(self) -> list[Finding]:
+        """For a test that stops here: the core, or else the features, whose cases have not run."""
+        left = self._plan.left
+        parts = [set()] if CORE in left else [{feature} for feature in left]
+        summary = "not all of its cases ran"
+        return [Finding(sorted(self._plan.needs | part), "unfinished", summary) for part in parts]
 
     def _features(self, case: Case, mismatch: Mismatch) -> Features:
         signed = {"signed-zero"} if mismatch.kind == "zero_sign" else set()
         return self._plan.features(case) | signed
 
-    def _charge_plainly(self, case: Case, mismatch: Mismatch, deviation: str) -> None:
+    def _charge_plainly(
+        self, case: Case, mismatch: Mismatch, deviation: str
+    ) -> Iterator[CaseResult]:
         """These are too many to shrink, so each feature is only taken out once."""
-        features = self._features(case, mismatch)
-        for finding in self.findings:
-            alike = (finding.kind, finding.deviation) == (mismatch.kind, deviation)
-            if alike and features.issuperset(finding.features):
-                return
-        for feature in sorted(features - self._plan.needs):
-            plainer = without(case, feature)
-            if plainer != case and mismatch.kind != "timeout":
+        if self.charged(case, [mismatch.kind], deviation):
+            return
+        for feature in sorted(self._plan.features(case) - self._plan.needs):
+            if (plainer := without(case, feature)) == case or mismatch.kind == "timeout":
+                continue
+            try:
                 again = self._runner.run(plainer)
-                if deviation in again.known if deviation else again.unsupported is not None:
-                    case = plainer
+            except HarnessError:  # The test cannot do without that feature here.
+                continue
+            if again.unexplained:
+                yield again
+            elif deviation in again.known if deviation else again.unsupported is not None:
+                case = plainer
         self.charge(case, mismatch, deviation)
 
     def cover(self, case: Case) -> int:

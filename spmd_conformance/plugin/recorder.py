@@ -120,9 +120,8 @@ class Recorder:
     def _keep(self, result: Result) -> None:
         """A test can have several results, as with `--dist each`. A pass hides no other."""
         earlier = self._results.get(result.key, result)
-        # A failure is announced before it is shrunk.
-        announced = any(finding.kind == "unfinished" for finding in earlier.findings)
-        both = (result, earlier) if announced and result.failure else (earlier, result)
+        # A failure is announced before it is shrunk, so a later one says more.
+        both = (result, earlier) if result.failure else (earlier, result)
         self._results[result.key] = max(
             both, key=lambda r: (r.status in schema.FAILING, r.status != "pass")
         )

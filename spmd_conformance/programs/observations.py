@@ -40,7 +40,11 @@ def observe(spmd: Backend, output: Any, demand: Demand) -> Any:
             if shards := spmd.read_snapshot(output):
                 if demand.layout:
                     return Observed(shards, demand)
-                output = torch.from_numpy(whole(shards)).to(getattr(torch, shards.dtype))
+                # Whether it is split at all is the compiler's choice, so it is put together.
+                values = whole(shards), whole(shards._replace(shards=shards.shards[::-1]))
+                if values[0].tobytes() != values[1].tobytes():
+                    return "replicas that differ"
+                output = torch.from_numpy(values[0]).to(getattr(torch, shards.dtype))
             plain = type(output) in (torch.Tensor, torch.nn.Parameter)
             return _on_host(output, demand) if plain else f"a {type(output).__name__}"
         case "result":

@@ -17,7 +17,7 @@ from spmd_conformance.cases.types import Case
 from spmd_conformance.programs.check import Check
 from spmd_conformance.spec import manifest
 from spmd_conformance.spec.depth import Depth, case_count
-from spmd_conformance.spec.features import EVERYTHING, Features
+from spmd_conformance.spec.features import CORE, EVERYTHING, Features
 from spmd_conformance.spec.profiles import Profile
 
 _CORE_SHARE = 0.7
@@ -47,6 +47,8 @@ class Plan:
         listed = entry.features[profile] if entry else survey(check, profile)
         self.needs, self._optional = frozenset(listed.needed), listed.optional
         """The features of all its cases."""
+        self.left = [CORE, *filter(claim.__contains__, self._optional)]
+        """The parts of the plan that `cases` has not finished."""
         self._seeded = random.Random()
         self._seen: set[str] = set()
 
@@ -68,6 +70,8 @@ class Plan:
             yield (core := self._needed(self._new(fixed, covered, frozenset()), count))
             if number % _CASES_PER_TWIN == 0 and (twin := self._twin(core, fixed)):
                 yield twin
+        if planned:
+            self.left = self.left[CORE in self.left :]
         if planned and self._devices >= _LEAST_DEVICES_FOR_FEATURES:
             for feature in filter(self._claim.__contains__, self._optional):
                 # Its cases are the same, whichever other features are claimed.
@@ -78,6 +82,7 @@ class Plan:
                 for _ in range(math.ceil(count * _LARGER_SHARES.get(feature, _FEATURE_SHARE))):
                     if drawn := self._new(source, own, frozenset([feature]), feature):
                         yield drawn
+                self.left = [other for other in self.left if other != feature]
         for _ in range(count - planned):
             yield self._needed(self.mixture(), count)
 

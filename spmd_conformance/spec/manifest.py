@@ -1,7 +1,6 @@
 """The list of tests, and a digest of the code behind them, both readable without torch."""
 
 import hashlib
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from spmd_conformance.spec.depth import Depth, case_count
 from spmd_conformance.spec.profiles import Profile
 
 MANIFEST = Path(__file__).with_name("manifest.jsonl")
-"""Written from the suites by `python -m spmd_conformance.generate`."""
+"""Written from the suites by `python -m tools.generate`."""
 
 _DECIDING_CODE = ("cases", "compare", "engine", "programs", "reference", "spec")
 
@@ -39,16 +38,6 @@ class Entry(msgspec.Struct, frozen=True):
 def entries() -> dict[str, Entry]:
     lines = msgspec.json.Decoder(Entry).decode_lines(MANIFEST.read_bytes())
     return {entry.test: entry for entry in lines}
-
-
-def planned(profile: Profile, device_counts: Iterable[int]) -> list[tuple[Entry, int]]:
-    """Every test of a whole run, with its device count."""
-    return [
-        (entry, devices)
-        for devices in device_counts
-        for entry in entries().values()
-        if profile in entry.profiles and devices >= entry.min_devices
-    ]
 
 
 @cache

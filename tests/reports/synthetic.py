@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from support import listed_tests
 
 from spmd_conformance.cli import main
 from spmd_conformance.reports import runs, schema, storage
 from spmd_conformance.reports.schema import Certificate, Failure, Picture, Report, Result, Tile
 from spmd_conformance.reports.verdict import verdict_of
-from spmd_conformance.spec import manifest
 from spmd_conformance.spec.requirements import REQUIREMENTS
 
 ROWS_SPLIT = [Tile([(0, 2), (0, 4)], [0, 1]), Tile([(2, 4), (0, 4)], [2, 3])]
@@ -47,7 +47,7 @@ def passing(counts=(2, 4), profile="gspmd", depth="standard", device_type="CPU",
     without = set(environment.get("without", ()))
     results = [
         Result(e.test, n, r.id, r.bases[profile].level, r.area, "pass", cases, fed=fed)
-        for e, n in manifest.planned(profile, counts)
+        for e, n in listed_tests(profile, counts)
         if without.isdisjoint(e.features[profile].needed)
         for r in [REQUIREMENTS[e.requirement]]
         for cases, fed in [_fed(e.cases(depth, n), e.features[profile], without)]

@@ -11,9 +11,9 @@ from support import PATIENCE, python
 
 from spmd_conformance.backends import xla_script
 from spmd_conformance.deviations.selection import bundled
-from spmd_conformance.generate import SCRIPTS
 from spmd_conformance.repro.trial import Trial
 from tools.bug_scripts import offers
+from tools.generate import SCRIPTS
 
 needs_xla = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="no torch_xla")
 BACKENDS = [pytest.param("xla", marks=needs_xla), "dtensor"]

@@ -1,4 +1,4 @@
-"""Writes the files that are derived from the code: `python -m spmd_conformance.generate`."""
+"""Writes the files that are derived from the code: `python -m tools.generate`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,7 +44,7 @@ def manifest() -> str:
 
 def requirements_page() -> Iterator[str]:
     yield "# Requirements\n"
-    yield "<!-- Written by `python -m spmd_conformance.generate`. -->\n"
+    yield "<!-- Written by `python -m tools.generate`. -->\n"
     yield "A backend conforms if it passes every MUST of its profile. A MUST rests on the linked"
     yield "source; a SHOULD is only what users would expect. `pytest -k 'COPY-6'` selects the tests"
     yield "whose requirement id starts that way.\n"
@@ -63,7 +63,7 @@ def requirements_page() -> Iterator[str]:
 
 def deviations_page(file: DeviationFile) -> Iterator[str]:
     yield f"# What {_PRODUCTS[file.backend]} gets wrong\n"
-    yield f"<!-- Written from {file.backend}.toml by `python -m spmd_conformance.generate`. -->\n"
+    yield f"<!-- Written from {file.backend}.toml by `python -m tools.generate`. -->\n"
     yield f"{len(file.deviation)} known deviations, seen on emulated CPU devices in versions"
     yield f"{', '.join(file.seen_versions)}. The causes are model-labelled. Each script fails while"
     yield "its bug exists, and needs only the backend: `python docs/scripts/ID.py`."
