@@ -32,6 +32,7 @@ class Operator(NamedTuple):
     """Its result is not rounded."""
     only: tuple = ()
     """If given, it is fed these alone."""
+    profiles: tuple = ("gspmd", "dtensor")
 
 
 VAST = (*LONG, "around 65536")
@@ -278,6 +279,8 @@ OPERATORS = {
         (),
         MEDIUM,
         cases=8,
+        # On the CPU, DTensor 2.9 has no strategy for it, and 2.16 searches for one for over 25 s.
+        profiles=("gspmd",),
     ),
     "grouped-conv": Operator(
         "n4C 423 4", partial(F.conv1d, groups=2), {"padding": (0, 2)}, cases=8
@@ -317,5 +320,6 @@ OPERATORS = {
         "2b 3b cd:index",
         lambda short, long, i: torch.cat([F.embedding(i % 2, short), F.embedding(i % 3, long)]),
         values=(),
+        profiles=("dtensor",),
     ),
 }

@@ -20,8 +20,7 @@ from .training import Mlp, TransformerBlock, optimizer_for, train
 
 def for_each_operator(test):
     for name, operator in reversed(OPERATORS.items()):
-        profiles = ("dtensor",) if name == "embedding-two-tables" else ("gspmd", "dtensor")
-        how = {"cases": operator.cases, "profiles": profiles, "min_devices": 2}
+        how = {"cases": operator.cases, "profiles": operator.profiles, "min_devices": 2}
         test = conformance("OP-1", operands_of, each(operator=name), **how)(test)
     return test
 

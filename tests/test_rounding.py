@@ -7,6 +7,8 @@ import torch
 from support import reference_runner
 
 from spmd_conformance.backends.readings import unsplit_reading
+from spmd_conformance.cases.types import TensorCase
+from spmd_conformance.cases.values import values
 from spmd_conformance.compare.mismatches import compare
 from spmd_conformance.compare.rounding import Rounding
 from spmd_conformance.programs.demands import same_values
@@ -102,3 +104,15 @@ def test_factors_may_come_in_any_order(dtype):
         x = (1 + spread((16, 8), torch.float32, seed) / 20).to(dtype)
         product = functools.reduce(torch.mul, x.T[shuffled(8, seed)])
         assert errors(lambda x: x.prod(1), [x], product) == [], seed
+
+
+def test_a_step_that_noise_tips_does_not_widen_the_margin():
+    def stepping():
+        x = TensorCase((8,), "float32", fill="positive")
+        return Program({"x": x}, lambda spmd, x: {"y": x.floor()}, same_values("close"))
+
+    right = values(TensorCase((8,), "float32", fill="positive")).numpy()
+    *_, (_, margin) = Rounding(Job(stepping, {}, "spmd", 4), "gspmd", "float64").ranges(
+        "y", right, "float32"
+    )
+    assert margin.max() < 1e-3

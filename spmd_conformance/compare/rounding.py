@@ -26,7 +26,7 @@ from spmd_conformance.spec.profiles import Profile
 TOLERANCES = {"float64": 2**-41, "float32": 2**-16, "float16": 2**-8, "bfloat16": 2**-6}
 """Of the terms' size: 4,096, 256, 8 and 4 roundings. Long sums are made in the wider types."""
 
-_NOISE = 2**-30
+_NOISE, _JUMP = 2**-30, 2**-14
 # Devices may flush the smallest floats to zero, also inside an operator that then scales them.
 _FLUSHED = 2**-116
 # One sample can be small by chance. They are taken only as long as some element is too far off.
@@ -71,9 +71,12 @@ class Rounding:
         yield rounded, _size(rounded) * tolerance / 2
         exact = self._output(name, 0, "float64")
         terms = _size(exact)
+        # Noise can tip a step, such as `floor` or a tie. That jump is no rounding error.
+        jump = np.inf if dtype == "float64" else _JUMP * terms.max(initial=1)
         for sample in range(1, _SAMPLES + 1):
             with np.errstate(invalid="ignore"):
-                terms = np.maximum(terms, _size(self._output(name, sample, dtype) - exact) / _NOISE)
+                moved = _size(self._output(name, sample, dtype) - exact)
+                terms = np.maximum(terms, np.where(moved > jump, 0, moved) / _NOISE)
                 margin = np.maximum(terms * tolerance + least, 2 * _size(rounded - exact))
             # What overflows in the dtype is right to be infinite.
             yield np.where(np.isfinite(rounded), exact, rounded), margin
