@@ -22,7 +22,7 @@ from faults.patching import (
 from spmd_conformance.reference import Communicator, ShardedTensor
 
 
-@fault("reference", "layout")
+@fault("reference", "LAYOUT-1")
 def upload_ignores_channels_last_strides(backend):
     @around(backend, "to_device")
     def _(stock, host):
@@ -31,7 +31,7 @@ def upload_ignores_channels_last_strides(backend):
         return stock(host)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def matmul_drops_the_last_partial_tile_of_the_contraction(backend):
     @kernel(backend, "mm.default")
     def _(call):
@@ -39,7 +39,7 @@ def matmul_drops_the_last_partial_tile_of_the_contraction(backend):
         return call(self=call.self[:, :depth], mat2=call.mat2[:depth]) if depth else None
 
 
-@fault("dtensor", "collectives")
+@fault("dtensor", "COLL-3")
 def all_gather_clears_an_output_that_holds_its_input(backend):
     @collective(dist, "all_gather_into_tensor")
     def _(run, output_tensor):
@@ -47,7 +47,7 @@ def all_gather_clears_an_output_that_holds_its_input(backend):
         return run()
 
 
-@fault("reference", "scan")
+@fault("reference", "SCAN-3")
 def scan_gradient_stops_at_segment_boundaries(backend):
     @around(backend, "scan")
     def _(stock, body, init, xs):
@@ -63,14 +63,14 @@ def scan_gradient_stops_at_segment_boundaries(backend):
         return stock(segmented, init, xs)
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-1")
 def embedding_gradient_ignores_the_padding_index(backend):
     @kernel(backend, "embedding_dense_backward")
     def _(call):
         return call(padding_idx=-1)
 
 
-@fault("xla", "layout")
+@fault("xla", "LAYOUT-2")
 def joint_mesh_axes_are_taken_in_mesh_order(backend):
     @around(backend.xs, "mark_sharding")
     def _(stock, tensor, mesh, spec, *args, **kwargs):
@@ -82,16 +82,7 @@ def joint_mesh_axes_are_taken_in_mesh_order(backend):
         return stock(tensor, mesh, spec, *args, **kwargs)
 
 
-@fault("reference", "collectives")
-def all_reduce_max_drops_nan(backend):
-    @collective(Communicator, "all_reduce")
-    def _(run, tensor, op):
-        if op is not None and op == dist.ReduceOp.MAX and tensor.is_floating_point():
-            tensor.detach().masked_fill_(tensor.isnan(), -math.inf)
-        return run()
-
-
-@fault("reference-dtensor", "propagation")
+@fault("reference-dtensor", "OP-1")
 def mean_weighs_uneven_shards_equally(backend):
     @operator(backend, "mean.default")
     def _(call):
@@ -105,14 +96,14 @@ def mean_weighs_uneven_shards_equally(backend):
         return result
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def gelu_gradient_ignores_the_approximation(backend):
     @kernel(backend, "gelu_backward")
     def _(call):
         return call(approximate="none")
 
 
-@fault("dtensor", "checkpoint")
+@fault("dtensor", "CKPT-6")
 def resharding_load_ignores_the_stored_column_offset(backend):
     from torch.distributed.checkpoint import FileSystemReader
 
@@ -126,7 +117,7 @@ def resharding_load_ignores_the_stored_column_offset(backend):
         return stock(reader, replace(plan, items=list(map(moved, plan.items))), planner)
 
 
-@fault("reference", "copy")
+@fault("reference", "COPY-2")
 def copy_into_bfloat16_truncates(backend):
     @operator(backend, "copy_")
     def _(call):
@@ -140,7 +131,7 @@ def copy_into_bfloat16_truncates(backend):
         return result
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-2")
 def foreach_update_uses_the_first_step_size_for_all(backend):
     @kernel(backend, "_foreach_addcdiv_.ScalarList", "_foreach_addcdiv.ScalarList")
     def _(call):
@@ -148,14 +139,14 @@ def foreach_update_uses_the_first_step_size_for_all(backend):
         return () if result is None else result
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def average_pool_always_counts_its_padding(backend):
     @kernel(backend, "avg_pool2d", "avg_pool2d_backward")
     def _(call):
         return call(count_include_pad=True)
 
 
-@fault("dtensor", "layout")
+@fault("dtensor", "LAYOUT-12")
 def moving_the_split_loses_the_tail_of_a_short_shard(backend):
     from torch.distributed.tensor import Shard
 
@@ -168,7 +159,7 @@ def moving_the_split_loses_the_tail_of_a_short_shard(backend):
         return result
 
 
-@fault("reference", "to_local")
+@fault("reference", "LOCAL-4")
 def to_local_keeps_the_first_gradient_that_it_saw(backend):
     @around(backend, "to_local")
     def _(stock, tensor):
@@ -181,14 +172,14 @@ def to_local_keeps_the_first_gradient_that_it_saw(backend):
         return local
 
 
-@fault("xla", "scan")
+@fault("xla", "SCAN-3")
 def scan_backward_walks_forwards(backend):
     @around(backend.xla.experimental.scan, "_scan_impl_pytree")
     def _(stock, body, init, xs, reverse=False):
         return stock(body, init, xs, reverse=False)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def descending_sort_reverses_ties(backend):
     @kernel(backend, "sort.stable")
     def _(call):
@@ -197,7 +188,7 @@ def descending_sort_reverses_ties(backend):
         return tuple(part.flip(call.dim) for part in call(descending=False))
 
 
-@fault("reference-dtensor", "layout")
+@fault("reference-dtensor", "LAYOUT-14")
 def pending_average_divides_by_the_whole_mesh(backend):
     @around(backend, "redistribute")
     def _(stock, tensor, mesh, placements):
@@ -209,14 +200,14 @@ def pending_average_divides_by_the_whole_mesh(backend):
         return result
 
 
-@fault("dtensor", "copy")
+@fault("dtensor", "COPY-1")
 def clone_ignores_the_storage_offset(backend):
     @kernel(backend, "clone")
     def _(call):
         return call(self=call.self.as_strided(call.self.shape, call.self.stride(), 0))
 
 
-@fault("reference", "checkpoint")
+@fault("reference", "CKPT-8")
 def async_save_reads_scalars_late(backend):
     @around(backend, "save_async")
     def _(stock, state, folder):
@@ -227,14 +218,14 @@ def async_save_reads_scalars_late(backend):
         return lambda target: stock(frozen, folder)(target)
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-1")
 def log1p_adds_one_first(backend):
     @kernel(backend, "log1p.default")
     def _(call):
         return (call.self + 1).log() if call.self.is_floating_point() else None
 
 
-@fault("reference", "collectives")
+@fault("reference", "COLL-8")
 def broadcast_takes_its_source_as_a_place_in_the_group(backend):
     @collective(Communicator, "broadcast")
     def _(run, src, group):
@@ -243,7 +234,7 @@ def broadcast_takes_its_source_as_a_place_in_the_group(backend):
         return run()
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def accumulating_index_put_loses_repeated_indices(backend):
     @kernel(backend, "index_put.default", "index_put_.default")
     def _(call):
@@ -253,7 +244,7 @@ def accumulating_index_put_loses_repeated_indices(backend):
         return call(values=before + call.values, accumulate=False)
 
 
-@fault("dtensor", "to_local")
+@fault("dtensor", "LOCAL-9")
 def gradient_placements_are_remembered_by_the_tensor(backend):
     from torch.distributed.tensor import DTensor
 
@@ -265,14 +256,14 @@ def gradient_placements_are_remembered_by_the_tensor(backend):
         return stock(tensor, grad_placements=grad_placements)
 
 
-@fault("reference", "layout")
+@fault("reference", "LAYOUT-1")
 def int64_is_uploaded_as_float64(backend):
     @around(backend, "to_device")
     def _(stock, host):
         return stock(through(host, torch.float64) if host.dtype == torch.int64 else host)
 
 
-@fault("xla", "checkpoint")
+@fault("xla", "CKPT-6")
 def load_writes_every_piece_at_the_start_of_its_shard(backend):
     @around(backend.xla.experimental.distributed_checkpoint.SPMDLoadPlanner, "transform_tensor")
     def _(stock, planner, item, tensor):
@@ -281,7 +272,7 @@ def load_writes_every_piece_at_the_start_of_its_shard(backend):
         return stock(planner, item, tensor)
 
 
-@fault("dtensor", "collectives")
+@fault("dtensor", "COLL-6")
 def large_all_reduce_is_compressed_to_bfloat16(backend):
     @collective(dist, "all_reduce")
     def _(run, tensor):
@@ -290,7 +281,7 @@ def large_all_reduce_is_compressed_to_bfloat16(backend):
         return run()
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def layer_norm_takes_its_variance_in_one_pass(backend):
     @kernel(backend, "native_layer_norm.default")
     def _(call):
@@ -305,7 +296,7 @@ def layer_norm_takes_its_variance_in_one_pass(backend):
         return output.copy_(y if call.bias is None else y + call.bias), mean, scale.copy_(inverse)
 
 
-@fault("reference-dtensor", "to_local")
+@fault("reference-dtensor", "LOCAL-9")
 def partial_gradient_is_summed_over_one_mesh_axis_only(backend):
     @around(backend, "to_local_by_rank")
     def _(stock, tensor, partial_gradient):
@@ -317,7 +308,7 @@ def partial_gradient_is_summed_over_one_mesh_axis_only(backend):
         return tiles
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-1")
 def integer_floor_division_truncates(backend):
     @kernel(backend, "div.Tensor_mode", "div_.Tensor_mode")
     def _(call):

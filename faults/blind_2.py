@@ -18,7 +18,7 @@ from faults.patching import (
 from spmd_conformance.reference import Communicator, ShardedTensor
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-1")
 def half_precision_norm_squares_in_half_precision(backend):
     @kernel(backend, "linalg_vector_norm.default")
     def _(call):
@@ -27,7 +27,7 @@ def half_precision_norm_squares_in_half_precision(backend):
         return call().copy_(call.self.square().sum(call.dim, keepdim=call.keepdim).sqrt())
 
 
-@fault("reference", "layout")
+@fault("reference", "LAYOUT-6")
 def upload_drops_the_last_partial_staging_buffer(backend):
     @around(backend, "to_device")
     def _(stock, host):
@@ -39,7 +39,7 @@ def upload_drops_the_last_partial_staging_buffer(backend):
         return stock(host)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def softmax_does_not_subtract_the_maximum(backend):
     @kernel(backend, "_softmax.default")
     def _(call):
@@ -47,7 +47,7 @@ def softmax_does_not_subtract_the_maximum(backend):
         return call().copy_(powers / powers.sum(call.dim, keepdim=True))
 
 
-@fault("xla", "checkpoint")
+@fault("xla", "CKPT-8")
 def save_cuts_the_padding_off_the_wrong_end(backend):
     shard_type = backend.xs.XLAShard
     planner_type = backend.xla.experimental.distributed_checkpoint.SPMDSavePlanner
@@ -68,14 +68,14 @@ def save_cuts_the_padding_off_the_wrong_end(backend):
             shard_type.unpadded_data = stock_data
 
 
-@fault("dtensor", "collectives")
+@fault("dtensor", "COLL-6")
 def asynchronous_all_reduce_always_sums(backend):
     @collective(dist, "all_reduce")
     def _(run, async_op):
         return run(op=dist.ReduceOp.SUM) if async_op else run()
 
 
-@fault("reference", "copy")
+@fault("reference", "COPY-3")
 def copy_ignores_the_strides_of_a_permuted_destination(backend):
     @operator(backend, "copy_")
     def _(call):
@@ -87,7 +87,7 @@ def copy_ignores_the_strides_of_a_permuted_destination(backend):
         return result
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def cumsum_carries_only_the_previous_block(backend):
     @kernel(backend, "cumsum.default")
     def _(call):
@@ -98,7 +98,7 @@ def cumsum_carries_only_the_previous_block(backend):
         return torch.cat([b + carry for b, carry in zip(blocks, carries, strict=True)], call.dim)
 
 
-@fault("reference-dtensor", "to_local")
+@fault("reference-dtensor", "LOCAL-8")
 def to_local_of_uneven_shards_is_a_copy(backend):
     @around(backend, "to_local_by_rank")
     def _(stock, tensor, partial_gradient):
@@ -106,7 +106,7 @@ def to_local_of_uneven_shards_is_a_copy(backend):
         return {rank: tile.clone() for rank, tile in tiles.items()} if uneven(tensor) else tiles
 
 
-@fault("dtensor", "layout")
+@fault("dtensor", "LAYOUT-12")
 def splitting_a_replica_picks_its_piece_by_global_rank(backend):
     from torch.distributed.tensor import Shard
 
@@ -117,7 +117,7 @@ def splitting_a_replica_picks_its_piece_by_global_rank(backend):
         return stock(placement, local, mesh, axis, index)
 
 
-@fault("reference", "collectives")
+@fault("reference", "COLL-6")
 def all_reduce_skips_the_last_partial_bucket(backend):
     @collective(Communicator, "all_reduce")
     def _(run, tensor):
@@ -131,7 +131,7 @@ def all_reduce_skips_the_last_partial_bucket(backend):
         return work
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-1")
 def clamp_turns_nan_into_its_lower_bound(backend):
     @kernel(backend, "clamp.default", "clamp_.default", "clamp_min.default", "clamp_min_.default")
     def _(call):
@@ -141,7 +141,7 @@ def clamp_turns_nan_into_its_lower_bound(backend):
         return result.masked_fill_(result.isnan(), call.min)
 
 
-@fault("reference", "scan")
+@fault("reference", "SCAN-5")
 def scanned_layers_all_use_the_buffers_of_the_first(backend):
     @around(backend, "scan_layers")
     def _(stock, layers, value):
@@ -160,7 +160,7 @@ def scanned_layers_all_use_the_buffers_of_the_first(backend):
         return stock(list(map(with_first_buffers, layers)) if first else layers, value)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def batch_norm_tracks_the_biased_variance(backend):
     @kernel(backend, "native_batch_norm.default")
     def _(call):
@@ -172,7 +172,7 @@ def batch_norm_tracks_the_biased_variance(backend):
         return result
 
 
-@fault("xla", "layout")
+@fault("xla", "LAYOUT-1")
 def meshes_are_cached_without_their_device_order(backend):
     known = {}
 
@@ -182,7 +182,7 @@ def meshes_are_cached_without_their_device_order(backend):
         return stock(tensor, known.setdefault(key, mesh), *args, **kwargs)
 
 
-@fault("dtensor", "copy")
+@fault("dtensor", "COPY-9")
 def cast_to_float16_saturates(backend):
     @kernel(backend, "_to_copy")
     def _(call):
@@ -192,21 +192,21 @@ def cast_to_float16_saturates(backend):
         return call().clamp_(-limit, limit)
 
 
-@fault("reference", "to_local")
+@fault("reference", "LOCAL-5")
 def to_local_gradient_loses_infinities_and_nan(backend):
     @around(backend, "to_local")
     def _(stock, tensor):
         return on_backward(stock(tensor), torch.nan_to_num)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def remainder_takes_the_sign_of_the_dividend(backend):
     @kernel(backend, "remainder.Tensor", "remainder.Scalar")
     def _(call):
         return torch.fmod(call.self, call.other)
 
 
-@fault("dtensor", "checkpoint")
+@fault("dtensor", "CKPT-9")
 def save_over_a_checkpoint_keeps_the_old_one(backend):
     @around(backend, "save")
     def _(stock, state, folder):
@@ -215,7 +215,7 @@ def save_over_a_checkpoint_keeps_the_old_one(backend):
         return stock(state, folder / "staging" if taken else folder)
 
 
-@fault("reference-dtensor", "propagation")
+@fault("reference-dtensor", "OP-1")
 def maximum_sees_the_padding_of_uneven_shards(backend):
     @operator(backend, "amax.default", "max.default")
     def _(call):
@@ -227,7 +227,7 @@ def maximum_sees_the_padding_of_uneven_shards(backend):
         return result
 
 
-@fault("reference", "collectives")
+@fault("reference", "COLL-9")
 def all_to_all_sends_its_input_in_memory_order(backend):
     @around(Communicator, "all_to_all_single")
     def _(stock, end, output, *args, **kwargs):
@@ -235,7 +235,7 @@ def all_to_all_sends_its_input_in_memory_order(backend):
         return stock(end, output, *args, **kwargs)
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-1")
 def batched_matmul_misses_that_a_square_operand_is_transposed(backend):
     @kernel(backend, "bmm.default")
     def _(call):
@@ -245,7 +245,7 @@ def batched_matmul_misses_that_a_square_operand_is_transposed(backend):
         return call(mat2=right.mT)
 
 
-@fault("reference", "layout")
+@fault("reference", "LAYOUT-10")
 def clearing_a_sharding_joins_tiles_in_device_order(backend):
     @around(backend, "clear_sharding")
     def _(stock, tensor):
@@ -257,14 +257,14 @@ def clearing_a_sharding_joins_tiles_in_device_order(backend):
         return stock(tensor)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def attention_gradient_ignores_a_custom_scale(backend):
     @kernel(backend, "_scaled_dot_product_flash_attention_for_cpu_backward")
     def _(call):
         return call(scale=None)
 
 
-@fault("xla", "scan")
+@fault("xla", "SCAN-5")
 def layers_are_stacked_in_the_order_of_their_names(backend):
     @around(backend.xla.experimental.scan_layers, "scan_layers")
     def _(stock, layers, *args, **kwargs):
@@ -272,7 +272,7 @@ def layers_are_stacked_in_the_order_of_their_names(backend):
         return stock([named[name] for name in sorted(named)], *args, **kwargs)
 
 
-@fault("dtensor", "to_local")
+@fault("dtensor", "LOCAL-9")
 def to_local_gradient_is_read_in_memory_order(backend):
     from torch.distributed.tensor import DTensor
 
@@ -284,7 +284,7 @@ def to_local_gradient_is_read_in_memory_order(backend):
         return on_backward(local, lambda g: g if 0 in g.stride() else in_memory_order(g))
 
 
-@fault("reference", "checkpoint")
+@fault("reference", "CKPT-4")
 def load_takes_zero_and_false_for_missing(backend):
     def restore_blanks(state, before):
         for key in state if isinstance(state, dict) else range(len(state)):
@@ -302,7 +302,7 @@ def load_takes_zero_and_false_for_missing(backend):
         restore_blanks(state, before)
 
 
-@fault("dtensor", "collectives")
+@fault("dtensor", "COLL-8")
 def broadcast_moves_only_whole_words(backend):
     @collective(dist, "broadcast")
     def _(run, tensor):
@@ -316,7 +316,7 @@ def broadcast_moves_only_whole_words(backend):
         return work
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def reflection_padding_repeats_the_far_edge(backend):
     @kernel(backend, "reflection_pad2d.default")
     def _(call):
@@ -331,21 +331,7 @@ def reflection_padding_repeats_the_far_edge(backend):
         return result
 
 
-@fault("reference-dtensor", "layout")
-def replicas_become_terms_of_a_sum_unchanged(backend):
-    @around(backend, "redistribute")
-    def _(stock, tensor, mesh, placements):
-        result = stock(tensor, mesh, placements)
-        sharding, tiles = result.sharding, result.buffers.on_device
-        before = dict(enumerate(tensor.sharding.placements()))
-        for axis, op in sharding.pending:
-            if op == "sum" and before.get(axis) is None:
-                for device, tile in enumerate(tiles):
-                    tile.copy_(tiles[sharding.along(device, axis)[0]])
-        return result
-
-
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-2")
 def addcmul_rounds_its_scalar_to_bfloat16(backend):
     @kernel(backend, "addcmul.default", "addcmul_.default")
     def _(call):

@@ -316,6 +316,9 @@ OPERATORS = {
     "topk-twice": Operator(
         "Ab", lambda x: {f"k={k}": x.detach().topk(k, 0)[0] for k in (1, 3)}, cases=2
     ),
+    "pad-twice": Operator(
+        "Ab", lambda x: {f"by {n}": F.pad(x.detach(), (0, n)) for n in (1, 3)}, cases=2
+    ),
     "embedding-two-tables": Operator(
         "2b 3b cd:index",
         lambda short, long, i: torch.cat([F.embedding(i % 2, short), F.embedding(i % 3, long)]),

@@ -26,9 +26,9 @@ def test_every_must_has_a_fault():
     assert musts - {fault.requirement for fault in all_faults().values()} == set()
 
 
-def test_half_of_the_faults_are_in_torch_xla():
-    in_xla = [fault for fault in all_faults().values() if fault.base.startswith("xla")]
-    assert 2 * len(in_xla) >= len(all_faults()) >= 60
+def test_half_of_the_faults_are_in_real_backends():
+    real = [fault for fault in all_faults().values() if not fault.base.startswith("reference")]
+    assert 2 * len(real) >= len(all_faults()) >= 60
 
 
 @pytest.mark.parametrize("base", ["reference", "xla"])

@@ -1,5 +1,5 @@
-# torch 2.16.0, 2 CPU devices: `all_to_all_single`, `send`, `recv` and the gradients of functional
-# collectives refuse tensors that are not contiguous, on purpose.
+# torch 2.16.0, 2 CPU devices: `all_to_all_single`, `send`, `recv` and some functional collectives
+# refuse tensors that are not contiguous, on purpose.
 import os
 import tempfile
 import torch

@@ -1,4 +1,5 @@
-# torch 2.9.0, 2 CPU devices: A convolution with no bias fails an assertion.
+# torch 2.9.0, 2 CPU devices: A convolution fails an assertion if it has no bias, or only one
+# spatial dimension.
 import os
 import tempfile
 import torch
@@ -9,19 +10,20 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
+    t = torch.tensor([[[0.5, 0.6666667, 0.8333334]], [[1.0, 1.1666667, 1.3333333]]])
     mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[[0.5, 0.7, 0.9]], [[1.1, 1.3, 1.5]]]), mesh, [Shard(0)])
+    x_0 = distribute_tensor(t, mesh, [Shard(0)])
     x_0.requires_grad_()
-    x_1 = distribute_tensor(torch.tensor([[[0.5625, 1.5]]]), mesh, [Replicate()])
+    x_1 = distribute_tensor(torch.tensor([[[0.5625, 1.0625]]]), mesh, [Replicate()])
     x_1.requires_grad_()
-    result = F.conv1d(x_0, x_1, padding=1)
-    t = torch.tensor([[[-6.0, 5.0, -4.0, 3.0]], [[-2.0, 1.0, 8.0, -7.0]]])
-    (result * distribute_tensor(t, mesh, [Replicate()])).sum().backward()
+    result = F.conv1d(x_0, x_1, padding=1, stride=1, dilation=1)
+    t2 = torch.tensor([[[-6.0, 5.0, -4.0, 3.0]], [[-2.0, 1.0, 8.0, -7.0]]])
+    (result * distribute_tensor(t2, mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad
     grad_1 = x_1.grad
-    assert_close(result.full_tensor()[0, 0, 0], torch.tensor(0.75), rtol=0.0001, atol=0.0001)
-    assert_close(grad_0.full_tensor()[0, 0, 0], torch.tensor(-6.1875), rtol=0.0001, atol=0.0001)
-    assert_close(grad_1.full_tensor()[0, 0, 0], torch.tensor(3.3999996), rtol=0.0001, atol=0.0001)
+    assert_close(result.full_tensor()[0, 0, 0], torch.tensor(0.53125), rtol=0.0001, atol=0.0001)
+    assert_close(grad_0.full_tensor()[0, 0, 0], torch.tensor(-3.5625), rtol=0.0001, atol=0.0001)
+    assert_close(grad_1.full_tensor()[0, 0, 0], torch.tensor(3.3333352), rtol=0.0001, atol=0.0001)
     dist.barrier()
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"

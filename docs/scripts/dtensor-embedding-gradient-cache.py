@@ -11,9 +11,9 @@ from torch.testing import assert_close
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
     mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[0.5, 0.8333334], [1.1666666, 1.5]]), mesh, [Shard(1)])
+    x_0 = distribute_tensor(torch.tensor([[0.5, 0.75], [1.0, 1.25]]), mesh, [Shard(1)])
     x_0.requires_grad_()
-    t = torch.tensor([[0.5625, 0.75], [0.9375, 1.125], [1.3125, 1.5]])
+    t = torch.tensor([[0.5625, 0.7291667], [0.8958334, 1.0625], [1.2291667, 1.3958333]])
     x_1 = distribute_tensor(t, mesh, [Shard(1)])
     x_1.requires_grad_()
     x_2 = distribute_tensor(torch.tensor([[12]]), mesh, [Replicate()])

@@ -1,4 +1,4 @@
-# torch 2.9.0, 2 CPU devices: `expand` of a sharded dimension of size 1 ends in a KeyError.
+# torch 2.16.0, 2 CPU devices: `expand` of a sharded dimension of size 1 ends in a KeyError.
 import os
 import tempfile
 import torch
@@ -8,10 +8,10 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
-    mesh = DeviceMesh('cpu', [0, 1])
+    mesh = DeviceMesh('cpu', [0, 1], preserve_rank_order=True)
     x_0 = distribute_tensor(torch.tensor([[0.5]]), mesh, [Shard(1)])
     x_0.requires_grad_()
-    result = x_0.expand(-1, 5)
+    result = x_0.expand((-1, 5))
     t = torch.tensor([[-6.0, 5.0, -4.0, 3.0, -2.0]])
     (result * distribute_tensor(t, mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad

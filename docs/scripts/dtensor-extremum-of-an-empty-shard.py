@@ -1,5 +1,5 @@
-# torch 2.9.0, 2 CPU devices: `max`, `amax`, `amin` and `argmax` over a split dimension raise on the
-# ranks whose shard is empty, while the other ranks wait for them.
+# torch 2.16.0, 2 CPU devices: `max`, `amax`, `amin` and `argmax` over a split dimension raise on
+# the ranks whose shard is empty, while the other ranks wait for them.
 import os
 import tempfile
 import torch
@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
-    mesh = DeviceMesh('cpu', [0, 1])
+    mesh = DeviceMesh('cpu', [0, 1], preserve_rank_order=True)
     x_0 = distribute_tensor(torch.tensor([[0.5]]), mesh, [Shard(0)])
     x_0.requires_grad_()
-    result = x_0.amax(0)
+    result = torch.amax(x_0, dim=0, keepdim=False)
     (result * distribute_tensor(torch.tensor([-6.0]), mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad
     assert_close(result.full_tensor(), torch.tensor([0.5]), rtol=0.0001, atol=0.0001)

@@ -1,4 +1,4 @@
-# torch 2.9.0, 2 CPU devices: On gloo, `all_gather_into_tensor` refuses the stacked output that its
+# torch 2.16.0, 2 CPU devices: On gloo, `all_gather_into_tensor` refuses the stacked output that its
 # documentation allows.
 import os
 import tempfile

@@ -10,15 +10,17 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
-    t = torch.linspace(0.5, 1.5, 8)
+    t = torch.tensor([[[0.5, 0.625], [0.75, 0.875]], [[1.0, 1.125], [1.25, 1.375]]])
     mesh = DeviceMesh('cpu', [[0], [1]])
-    x_0 = distribute_tensor(t.reshape((2, 2, 2)), mesh, [Shard(1), Shard(2)])
+    x_0 = distribute_tensor(t, mesh, [Shard(1), Shard(2)])
     x_0.requires_grad_()
-    t2 = torch.linspace(0.5625, 1.5, 12)
-    x_1 = distribute_tensor(t2.reshape((2, 3, 2)), mesh, [Replicate(), Shard(2)])
+    t2 = torch.tensor([[[0.5625, 0.6458333], [0.7291667, 0.8125], [0.8958334, 0.9791666]],
+        [[1.0625, 1.1458333], [1.2291667, 1.3125], [1.3958333, 1.4791667]]])
+    x_1 = distribute_tensor(t2, mesh, [Replicate(), Shard(2)])
     x_1.requires_grad_()
-    t3 = torch.linspace(0.625, 1.5, 12)
-    x_2 = distribute_tensor(t3.reshape((2, 3, 2)), mesh, [Replicate(), Replicate()])
+    t3 = torch.tensor([[[0.625, 0.7083333], [0.7916667, 0.875], [0.9583334, 1.0416666]], [[1.125,
+        1.2083333], [1.2916667, 1.375], [1.4583333, 1.5416667]]])
+    x_2 = distribute_tensor(t3, mesh, [Replicate(), Replicate()])
     x_2.requires_grad_()
     result = (x_0 @ x_1.transpose(1, 2)).softmax(-1) @ x_2
     t4 = torch.tensor([[[-6.0, 5.0], [-4.0, 3.0]], [[-2.0, 1.0], [8.0, -7.0]]])
@@ -26,7 +28,7 @@ def main(rank, store):
     grad_0 = x_0.grad
     grad_1 = x_1.grad
     grad_2 = x_2.grad
-    assert_close(grad_1.full_tensor()[0, 0, 0].item(), 0.0603802895, rtol=0, atol=6.9e-05)
+    assert_close(grad_1.full_tensor()[0, 0, 0].item(), 0.0621407059, rtol=0, atol=3e-05)
     dist.barrier()
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"

@@ -1,4 +1,4 @@
-# torch 2.9.0, 4 CPU devices: `embedding` and `gather` from a table split by rows raise if a second
+# torch 2.16.0, 4 CPU devices: `embedding` and `gather` from a table split by rows raise if a second
 # mesh axis splits the table or the indices, since one mask serves both axes.
 import os
 import tempfile
@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=4)
-    t = torch.linspace(0.5, 1.5, 64)
-    mesh = DeviceMesh('cpu', [[0, 1], [2, 3]])
-    x_0 = distribute_tensor(t.reshape((8, 8)), mesh, [Shard(0), Shard(0)])
+    t = torch.arange(64)
+    mesh = DeviceMesh('cpu', [[0, 1], [2, 3]], preserve_rank_order=True)
+    x_0 = distribute_tensor((t / 64 + 0.5).reshape((8, 8)), mesh, [Shard(0), Shard(0)])
     x_0.requires_grad_()
     t2 = torch.tensor([[14, 5, 12, 3, 10, 1, 8, 15]])
     x_1 = distribute_tensor(t2, mesh, [Replicate(), Replicate()])
@@ -19,7 +19,7 @@ def main(rank, store):
     t3 = torch.tensor([[-6.0, 5.0, -4.0, 3.0, -2.0, 1.0, 8.0, -7.0]])
     (result * distribute_tensor(t3, mesh, [Replicate(), Replicate()])).sum().backward()
     grad_0 = x_0.grad
-    assert_close(result.full_tensor()[0, 0], torch.tensor(1.2619047), rtol=0.0001, atol=0.0001)
+    assert_close(result.full_tensor()[0, 0], torch.tensor(1.25), rtol=0.0001, atol=0.0001)
     assert_close(grad_0.full_tensor()[0, 0], torch.tensor(0.0), rtol=0.0001, atol=0.0001)
     dist.barrier()
 

@@ -10,18 +10,21 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
+    t = torch.tensor([[0.5, 0.6666667, 0.8333334], [1.0, 1.1666667, 1.3333333]])
     mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[0.5, 0.7, 0.9], [1.1, 1.3, 1.5]]), mesh, [Shard(0)])
+    x_0 = distribute_tensor(t, mesh, [Shard(0)])
     x_0.requires_grad_()
-    x_1 = distribute_tensor(torch.linspace(0.5625, 1.5, 9).reshape((3, 3)), mesh, [Shard(0)])
+    t2 = torch.tensor([[0.5625, 0.6736111, 0.7847222], [0.8958334, 1.0069444, 1.1180556],
+        [1.2291667, 1.3402778, 1.4513888]])
+    x_1 = distribute_tensor(t2, mesh, [Shard(0)])
     x_1.requires_grad_()
-    t = torch.tensor([[12, 3, 10, 1, 8, 15, 11, 2], [9, 16, 7, 14, 5, 12, 3, 10]])
-    x_2 = distribute_tensor(t, mesh, [Replicate()])
+    t3 = torch.tensor([[12, 3, 10, 1, 8, 15, 11, 2], [9, 16, 7, 14, 5, 12, 3, 10]])
+    x_2 = distribute_tensor(t3, mesh, [Replicate()])
     result = torch.cat([F.embedding(x_2 % 2, x_0), F.embedding(x_2 % 3, x_1)])
-    t2 = torch.arange(37, 133)
-    t3 = (t2 * 7 + t2 // 16 * 5 + t2 // 49) % 16 + 1
-    t4 = torch.where(t3 > 8, 8 - t3, t3).to(torch.float32)
-    (result * distribute_tensor(t4.reshape((4, 8, 3)), mesh, [Replicate()])).sum().backward()
+    t4 = torch.arange(37, 133)
+    t5 = (t4 * 7 + t4 // 16 * 5 + t4 // 49) % 16 + 1
+    t6 = torch.where(t5 > 8, 8 - t5, t5).to(torch.float32)
+    (result * distribute_tensor(t6.reshape((4, 8, 3)), mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad
     grad_1 = x_1.grad
     assert_close(result.full_tensor()[0, 0, 0], torch.tensor(0.5), rtol=0.0001, atol=0.0001)

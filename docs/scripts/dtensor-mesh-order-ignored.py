@@ -1,4 +1,4 @@
-# torch 2.9.0, 2 CPU devices: On a mesh whose ranks do not ascend along an axis, shards reach the
+# torch 2.13.0, 2 CPU devices: On a mesh whose ranks do not ascend along an axis, shards reach the
 # wrong ranks, and checkpoints and results are wrong. Offsets follow the mesh, but collectives
 # follow process groups, which sort their ranks.
 import os

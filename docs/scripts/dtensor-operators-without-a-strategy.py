@@ -10,13 +10,13 @@ from torch.testing import assert_close
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
     mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[0.5], [1.5]]), mesh, [Shard(0)])
+    x_0 = distribute_tensor(torch.tensor([[0.5], [1.0]]), mesh, [Shard(0)])
     x_0.requires_grad_()
-    result = x_0.flip(0)
+    result = torch.flip(x_0, dims=(0,))
     (result * distribute_tensor(torch.tensor([[-6.0], [5.0]]), mesh,
         [Replicate()])).sum().backward()
     grad_0 = x_0.grad
-    assert_close(result.full_tensor()[0, 0], torch.tensor(1.5), rtol=0.0001, atol=0.0001)
+    assert_close(result.full_tensor()[0, 0], torch.tensor(1.0), rtol=0.0001, atol=0.0001)
     assert_close(grad_0.full_tensor()[0, 0], torch.tensor(5.0), rtol=0.0001, atol=0.0001)
     dist.barrier()
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
     mesh = DeviceMesh('cpu', [[0], [1]])
-    x_0 = distribute_tensor(torch.tensor([[0.5], [1.5]]), mesh, [Shard(0), Replicate()])
+    x_0 = distribute_tensor(torch.tensor([[0.5], [1.0]]), mesh, [Shard(0), Replicate()])
     x_0.requires_grad_()
     result = F.pad(x_0, (1, 2, 0, 1), value=7)
     t = torch.tensor([[-6.0, 5.0, -4.0, 3.0], [-2.0, 1.0, 8.0, -7.0], [6.0, -5.0, 4.0, -8.0]])

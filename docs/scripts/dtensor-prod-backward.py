@@ -1,4 +1,4 @@
-# torch 2.9.0, 2 CPU devices: The backward pass of `prod` raises: autograd joins a plain tensor of
+# torch 2.16.0, 2 CPU devices: The backward pass of `prod` raises: autograd joins a plain tensor of
 # ones to the DTensor.
 import os
 import tempfile
@@ -9,14 +9,14 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
-    mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[0.5, 0.8333334], [1.1666666, 1.5]]), mesh, [Shard(1)])
+    mesh = DeviceMesh('cpu', [0, 1], preserve_rank_order=True)
+    x_0 = distribute_tensor(torch.tensor([[0.5, 0.75], [1.0, 1.25]]), mesh, [Shard(1)])
     x_0.requires_grad_()
-    result = x_0.prod(0)
+    result = torch.prod(x_0, dim=0, keepdim=False)
     (result * distribute_tensor(torch.tensor([-6.0, 5.0]), mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad
-    assert_close(result.full_tensor()[0], torch.tensor(0.5833333), rtol=0.0001, atol=0.0001)
-    assert_close(grad_0.full_tensor()[0, 0], torch.tensor(-7.0), rtol=0.0001, atol=0.0001)
+    assert_close(result.full_tensor()[0], torch.tensor(0.5), rtol=0.0001, atol=0.0001)
+    assert_close(grad_0.full_tensor()[0, 0], torch.tensor(-6.0), rtol=0.0001, atol=0.0001)
     dist.barrier()
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"

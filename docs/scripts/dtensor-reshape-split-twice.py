@@ -1,4 +1,4 @@
-# torch 2.9.0, 4 CPU devices: Reshaping a dimension that two axes split checks each axis alone, and
+# torch 2.16.0, 4 CPU devices: Reshaping a dimension that two axes split checks each axis alone, and
 # then fails on the local shard.
 import os
 import tempfile
@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=4)
-    t = torch.linspace(0.5, 1.5, 16)
-    mesh = DeviceMesh('cpu', [[0, 1], [2, 3]])
-    x_0 = distribute_tensor(t.reshape((2, 8)), mesh, [Shard(0), Shard(0)])
+    t = torch.arange(16)
+    mesh = DeviceMesh('cpu', [[0, 1], [2, 3]], preserve_rank_order=True)
+    x_0 = distribute_tensor((t / 16 + 0.5).reshape((2, 8)), mesh, [Shard(0), Shard(0)])
     x_0.requires_grad_()
     result = x_0.reshape(8, 2)
     t2 = torch.tensor([[-6.0, 5.0], [-4.0, 3.0], [-2.0, 1.0], [8.0, -7.0], [6.0, -5.0], [4.0,

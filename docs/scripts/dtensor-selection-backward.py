@@ -10,9 +10,9 @@ from torch.testing import assert_close
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
     mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[0.5, 0.8333334], [1.1666666, 1.5]]), mesh, [Shard(1)])
+    x_0 = distribute_tensor(torch.tensor([[0.5, 0.75], [1.0, 1.25]]), mesh, [Shard(1)])
     x_0.requires_grad_()
-    t = x_0.sort(0)
+    t = x_0.sort(dim=0, descending=False)
     t2 = torch.tensor([[-6.0, 5.0], [-4.0, 3.0]])
     (t[0] * distribute_tensor(t2, mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad

@@ -1,4 +1,4 @@
-# torch 2.9.0, 2 CPU devices: A slice along a sharded dimension is a gathered copy, not a view: an
+# torch 2.16.0, 2 CPU devices: A slice along a sharded dimension is a gathered copy, not a view: an
 # update in place to the slice or to its base never reaches the other.
 import os
 import tempfile
@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
-    mesh = DeviceMesh('cpu', [0, 1])
+    mesh = DeviceMesh('cpu', [0, 1], preserve_rank_order=True)
     first = distribute_tensor(torch.tensor([1.0, 8.0]), mesh, [Shard(0)])
     tensor_1 = first[1:]
     tensor_1.mul_(-1)

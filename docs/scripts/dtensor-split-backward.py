@@ -1,4 +1,4 @@
-# torch 2.9.0, 2 CPU devices: The backward pass of `split` raises if a part was not used: autograd
+# torch 2.16.0, 2 CPU devices: The backward pass of `split` raises if a part was not used: autograd
 # fills in a plain tensor of zeros.
 import os
 import tempfile
@@ -9,13 +9,14 @@ from torch.testing import assert_close
 
 def main(rank, store):
     dist.init_process_group('gloo', f"file://{store}/store", rank=rank, world_size=2)
-    mesh = DeviceMesh('cpu', [0, 1])
-    x_0 = distribute_tensor(torch.tensor([[0.5, 0.7], [0.9, 1.1], [1.3, 1.5]]), mesh, [Shard(1)])
+    t = torch.tensor([[0.5, 0.6666667], [0.8333334, 1.0], [1.1666667, 1.3333333]])
+    mesh = DeviceMesh('cpu', [0, 1], preserve_rank_order=True)
+    x_0 = distribute_tensor(t, mesh, [Shard(1)])
     x_0.requires_grad_()
-    t, result = x_0.split(2)
+    t2, result = x_0.split(2)
     (result * distribute_tensor(torch.tensor([[-6.0, 5.0]]), mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad
-    assert_close(result.full_tensor()[0, 0], torch.tensor(1.3), rtol=0.0001, atol=0.0001)
+    assert_close(result.full_tensor()[0, 0], torch.tensor(1.1666667), rtol=0.0001, atol=0.0001)
     assert_close(grad_0.full_tensor()[0, 0], torch.tensor(0.0), rtol=0.0001, atol=0.0001)
     dist.barrier()
 

@@ -12,10 +12,10 @@ def main(rank, store):
     mesh = DeviceMesh('cpu', [0, 1])
     x_0 = distribute_tensor(torch.tensor([[0.5]]), mesh, [Shard(0)])
     x_0.requires_grad_()
-    result = x_0.mean()
+    result = torch.mean(x_0)
     (result * distribute_tensor(torch.tensor(-6.0), mesh, [Replicate()])).sum().backward()
     grad_0 = x_0.grad
-    assert_close(result.full_tensor().item(), 0.5, rtol=0, atol=2.5e-05)
+    assert_close(result.full_tensor().item(), 0.5, rtol=0, atol=2e-05)
     dist.barrier()
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"

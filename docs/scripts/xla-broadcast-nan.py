@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from threading import Barrier
 from torch.testing import assert_close
@@ -19,7 +19,7 @@ def main(rank):
     _XLAC._xla_set_default_device(f"xla:{rank}")
     xla_backend.dist.init_process_group("xla", store=store, rank=rank, world_size=4)
     tensor = torch.tensor([torch.nan, -119.38052, 235.61945, -torch.inf][rank]).to('xla')
-    dist.broadcast(tensor, 1)
+    dist.broadcast(tensor, src=1)
     if rank == 0:
         assert_close(tensor.cpu(), torch.tensor(-119.38052), rtol=0, atol=0)
 
@@ -27,7 +27,8 @@ def main(rank):
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
-    if barrier.wait() == 0:
+    barrier.wait()
+    if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
     graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
@@ -37,10 +38,11 @@ def together(collective, *args, **kwargs):
 
 for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
     setattr(xm, name, partial(together, getattr(xm, name)))
-os.environ["XLA_THREAD_POOL_SIZE"] = "1024"
+os.environ.update(XLA_THREAD_POOL_SIZE="1024", PJRT_CPU_ASYNC_CLIENT="0")
 _XLAC._set_xla_handle_special_scalars(False)
 xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
-store, barrier = dist.HashStore(), Barrier(4, timeout=20)
-list(ThreadPoolExecutor(4).map(main, range(4)))
+store, barrier = dist.HashStore(), Barrier(4, timeout=30)
+for done in as_completed(map(partial(ThreadPoolExecutor(4).submit, main), range(4))):
+    done.result()

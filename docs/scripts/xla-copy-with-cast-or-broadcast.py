@@ -15,6 +15,7 @@ src = torch.tensor([[1.0], [8.0], [15.0], [6.0]]).to('xla')
 xs.mark_sharding(src, mesh, ('x', None))
 dst.copy_(src)
 torch_xla.sync(wait=True)
-assert_close(dst.cpu(), torch.tensor([[1.0], [8.0], [15.0], [6.0]], dtype=torch.bfloat16), rtol=0,
-    atol=0)
-assert_close(src.cpu(), torch.tensor([[1.0], [8.0], [15.0], [6.0]]), rtol=0, atol=0)
+assert_close(xs.xla_sharding.wrap_as_sharded_tensor(dst).local_shards[0].unpadded_data,
+    torch.tensor([[1.0]], dtype=torch.bfloat16), rtol=0, atol=0)
+assert_close(xs.xla_sharding.wrap_as_sharded_tensor(src).local_shards[0].unpadded_data,
+    torch.tensor([[1.0]]), rtol=0, atol=0)

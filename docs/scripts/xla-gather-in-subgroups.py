@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from threading import Barrier
 from torch.testing import assert_close
@@ -25,17 +25,18 @@ def main(rank):
     groups = [dist.new_group(ranks, pg_options=options) for ranks in [[0, 1], [2, 3]]]
     group = groups[[0, 0, 1, 1][rank]]
     if rank in (0, 2):
-        dist.gather(tensor, [outputs_0, outputs_1], dst={0: 0, 2: 2}[rank], group=group)
+        dist.gather(tensor, [outputs_0, outputs_1], group=group, dst={0: 0, 2: 2}[rank])
         if rank == 2:
             assert_close(outputs_0.cpu(), torch.tensor([75.0]), rtol=0, atol=0)
     if rank in (1, 3):
-        dist.gather(tensor, None, dst={1: 0, 3: 2}[rank], group=group)
+        dist.gather(tensor, None, group=group, dst={1: 0, 3: 2}[rank])
 
 # The rest is for CPU devices only: they join a collective only if they run one executable.
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
-    if barrier.wait() == 0:
+    barrier.wait()
+    if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
     graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
@@ -45,10 +46,11 @@ def together(collective, *args, **kwargs):
 
 for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
     setattr(xm, name, partial(together, getattr(xm, name)))
-os.environ["XLA_THREAD_POOL_SIZE"] = "1024"
+os.environ.update(XLA_THREAD_POOL_SIZE="1024", PJRT_CPU_ASYNC_CLIENT="0")
 _XLAC._set_xla_handle_special_scalars(False)
 xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
-store, barrier = dist.HashStore(), Barrier(4, timeout=20)
-list(ThreadPoolExecutor(4).map(main, range(4)))
+store, barrier = dist.HashStore(), Barrier(4, timeout=30)
+for done in as_completed(map(partial(ThreadPoolExecutor(4).submit, main), range(4))):
+    done.result()

@@ -8,7 +8,9 @@ import torch_xla.distributed.spmd as xs
 from torch.testing import assert_close
 
 torch_xla.runtime.use_spmd()
-x_0 = torch.linspace(0.5, 1.5, 9).reshape((3, 3)).to('xla')
+t = torch.tensor([[0.5, 0.6111111, 0.7222222], [0.8333334, 0.9444444, 1.0555556], [1.1666667,
+    1.2777778, 1.3888888]])
+x_0 = t.to('xla')
 mesh = xs.Mesh([4, 1, 5, 2, 0, 3, 7, 6], (2, 4), ('x', 'y'))
 xs.mark_sharding(x_0, mesh, ('x', 'y'))
 x_0.requires_grad_()
@@ -18,4 +20,4 @@ result = x_0.index_select(1, x_1 % 3)
 (result * torch.tensor([[-6.0], [5.0], [-4.0]]).to('xla')).sum().backward()
 grad_0 = x_0.grad
 torch_xla.sync(wait=True)
-assert_close(result.cpu()[2, 0].item(), 1.375, rtol=0, atol=6.5e-05)
+assert_close(result.cpu()[2, 0].item(), 1.27777779, rtol=0, atol=3.3e-05)

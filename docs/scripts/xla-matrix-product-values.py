@@ -9,11 +9,11 @@ import torch_xla.distributed.spmd as xs
 from torch.testing import assert_close
 
 torch_xla.runtime.use_spmd()
-x_0 = torch.linspace(0.5, 1.5, 27).reshape((3, 3, 3)).to('xla')
+x_0 = (torch.arange(27) / 27 + 0.5).reshape((3, 3, 3)).to('xla')
 mesh = xs.Mesh([2, 0, 1, 3], (2, 2), ('x', 'y'))
 xs.mark_sharding(x_0, mesh, (None, None, 'x'))
 x_0.requires_grad_()
-x_1 = torch.linspace(0.5, 1.5, 81).reshape((3, 3, 9)).to('xla')
+x_1 = (torch.arange(81) / 81 + 0.5).reshape((3, 3, 9)).to('xla')
 xs.mark_sharding(x_1, mesh, ('y', 'x', None))
 x_1.requires_grad_()
 result = torch.bmm(x_0, x_1)
@@ -24,4 +24,4 @@ t3 = torch.where(t2 > 8, 8 - t2, t2)
 grad_0 = x_0.grad
 grad_1 = x_1.grad
 torch_xla.sync(wait=True)
-assert_close(result.cpu()[2, 0, 0].item(), 4.76249996, rtol=0, atol=0.00011)
+assert_close(result.cpu()[2, 0, 0].item(), 4.62242809, rtol=0, atol=0.00018)

@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from threading import Barrier
 from torch.testing import assert_close
@@ -25,7 +25,8 @@ def main(rank):
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
-    if barrier.wait() == 0:
+    barrier.wait()
+    if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
     graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
@@ -35,10 +36,11 @@ def together(collective, *args, **kwargs):
 
 for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
     setattr(xm, name, partial(together, getattr(xm, name)))
-os.environ["XLA_THREAD_POOL_SIZE"] = "1024"
+os.environ.update(XLA_THREAD_POOL_SIZE="1024", PJRT_CPU_ASYNC_CLIENT="0")
 _XLAC._set_xla_handle_special_scalars(False)
 xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, barrier = dist.HashStore(), Barrier(2, timeout=30)
-list(ThreadPoolExecutor(2).map(main, range(2)))
+for done in as_completed(map(partial(ThreadPoolExecutor(2).submit, main), range(2))):
+    done.result()

@@ -50,7 +50,7 @@ def source(device: str, process_group: str) -> dict[str, str]:
         "functional": "funcol.$name($arguments)",
         "save": "dcp.save($state, checkpoint_id=$folder)",
         "load": "dcp.load($state, checkpoint_id=$folder)",
-        "save_async": "dcp.async_save($state, checkpoint_id=$folder, "
+        "save_async": "dcp.async_save($state, storage_writer=dcp.FileSystemWriter($folder), "
         "process_group=dist.new_group(backend='gloo'))",
         "restore": "$saving.result()\ndcp.load($state, checkpoint_id=$folder)",
     }

@@ -50,7 +50,7 @@ def together(collective, *args, **kwargs):
 
 for name in ("all_gather", "all_reduce", "all_to_all", "reduce_scatter"):
     setattr(xm, name, partial(together, getattr(xm, name)))
-os.environ["XLA_THREAD_POOL_SIZE"] = "1024"
+os.environ.update(XLA_THREAD_POOL_SIZE="1024", PJRT_CPU_ASYNC_CLIENT="0")
 _XLAC._set_xla_handle_special_scalars(False)
 xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()

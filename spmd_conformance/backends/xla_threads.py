@@ -115,6 +115,8 @@ class RankThreads:
     def __init__(self, size: int) -> None:
         # A rank that waits for the others holds one of the pool's threads.
         os.environ["XLA_THREAD_POOL_SIZE"] = str(2 * size + 2)
+        # In 2.7, ranks that are dispatched asynchronously can queue up behind each other for ever.
+        os.environ["PJRT_CPU_ASYNC_CLIENT"] = "0"
         # Or a scalar 0 or 1 becomes a constant, and the ranks' graphs differ.
         _XLAC._set_xla_handle_special_scalars(False)
         devices = xm.get_xla_supported_devices()

@@ -141,34 +141,38 @@ def values(
     if ranges is None:
         # Replicas may rightly differ, as DTensor's unsummed gradients do.
         own = {shard.device: shard for shard in expected.shards}
-        return _first_wrong(observed, whole(expected), None, own, signed_zeros)
+        return _wrong_element(observed, whole(expected), None, own, signed_zeros)
     wrong = None
     for middle, margin in ranges:
-        if not (wrong := _first_wrong(observed, middle, margin, {}, False)):
+        if not (wrong := _wrong_element(observed, middle, margin, {}, False)):
             break
     return wrong
 
 
-def _first_wrong(
+def _wrong_element(
     observed: Reading, middle: np.ndarray, margin: Any, own: dict[int, Shard], signed_zeros: bool
 ) -> WrongElement | None:
     for shard in observed.shards:
         twin, seen = own.get(shard.device), unpadded(shard)
         right = unpadded(twin) if twin and _same_part(twin, shard) else middle[region(shard)]
         same = (right == seen) | ((right != right) & (seen != seen))
+        excess: Any = 1.0
         if margin is not None:
-            with np.errstate(invalid="ignore", over="ignore"):
-                same |= np.abs(seen - right) <= np.asarray(margin)[region(shard)]
+            with np.errstate(all="ignore"):
+                error, limit = np.abs(seen - right), np.asarray(margin)[region(shard)]
+                same |= error <= limit
+                excess = np.nan_to_num(error / limit, nan=np.inf)
         if signed_zeros:
             same &= (right != 0) | (np.signbit(right) == np.signbit(seen))
         if not same.all():
-            first = np.unravel_index(np.argmin(same), same.shape)
-            at = tuple(held[i] for held, i in zip(held_indices(shard), first, strict=True))
+            # The clearest element is named: a script has to show it too.
+            worst = np.unravel_index(np.argmax(np.where(same, -1, excess)), same.shape)
+            at = tuple(held[i] for held, i in zip(held_indices(shard), worst, strict=True))
             where = "" if shard.device == HOST else f" on device {shard.device}"
             summary = (
-                f"element {list(at)}{where} is {seen[first]}, not {right[first].astype(seen.dtype)}"
+                f"element {list(at)}{where} is {seen[worst]}, not {right[worst].astype(seen.dtype)}"
                 f" ({(~same).sum()} of {same.size} differ)"
             )
             allowed = 0 if margin is None else float(margin[at])
-            return WrongElement(summary, shard.device, at, float(right[first]), allowed)
+            return WrongElement(summary, shard.device, at, float(right[worst]), allowed)
     return None

@@ -63,8 +63,11 @@ class Rounding:
         tolerance = max(TOLERANCES[dtype], TOLERANCES[self._precision])
         # Terms may be added one after another: in 16 bits only the devices' parts, or else all.
         shapes = [x.shape for x in leaves([*self._job.case.values()]) if isinstance(x, TensorCase)]
-        longest = 0 if "16" in dtype else max(itertools.chain([0], *shapes))
-        tolerance *= math.sqrt(max(1, self._job.devices / 8, longest / 128))
+        devices, longest = self._job.devices, max(itertools.chain([0], *shapes))
+        if "16" in dtype:  # One rounding for each of up to 8 devices. More of them partly cancel.
+            tolerance *= max(1, min(devices / 4, math.sqrt(devices / 2)))
+        else:
+            tolerance *= math.sqrt(max(1, devices / 8, longest / 128))
         least = max(
             _FLUSHED, *(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
         )
@@ -113,7 +116,7 @@ class _Noise(TorchDispatchMode):
         mixed = plain.view(torch.int64) + self._sample
         for _ in range(3):
             mixed = (mixed ^ (mixed >> 31)) * 0x2545F4914F6CDD1D
-        share = mixed.double() / 2**63
+        share = mixed.double() / 2.0**63
         size = plain.abs().nan_to_num(posinf=0)
         # What is too small for the dtype may be lost altogether.
         size = torch.where(size < self._tiny, size / self._tolerance, size)

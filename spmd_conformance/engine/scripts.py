@@ -17,6 +17,7 @@ from spmd_conformance.repro.tape import NoScript
 from spmd_conformance.repro.trial import Trial
 
 _START_SECONDS = 180
+_STEADY_CHARACTERS = 120  # Further on, a compiler's error quotes its graph, which varies.
 
 
 class Offer(NamedTuple):
@@ -82,7 +83,8 @@ class Scripts:
 def _sign_of(mismatch: Mismatch) -> str:
     """What a script says if it fails of this bug, and not of a mistake of its own."""
     if mismatch.kind == "raises":  # Its longest words that are the same on each rank and run.
-        return re.escape(max(re.split(r"[\d:]+", mismatch.summary), key=len).strip())
+        opening = mismatch.summary[:_STEADY_CHARACTERS]
+        return re.escape(max(re.split(r"[\d:]+", opening), key=len).strip())
     if mismatch.kind == "crash":
         return "".join(re.findall(r"SIG[A-Z]+", mismatch.summary))
     if mismatch.kind == "timeout":  # The script's own time limit ends it so.

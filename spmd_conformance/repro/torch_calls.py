@@ -49,7 +49,7 @@ class TorchCalls(TorchFunctionMode):
             return result
         if func is one_call:
             return self._whole_call(result, *args, **kwargs)
-        name = resolve_name(func) or f"torch.{func.__name__}"
+        name = resolve_name(func) or f"{_module_of(func)}.{func.__name__}"
         if name.endswith(".device.__get__"):
             tape.know(result, f"{tape.source(args[0])}.device")
             return result
@@ -131,6 +131,10 @@ class TorchCalls(TorchFunctionMode):
             return "..." if index is ... else self._tape.source(index)
         parts = ["" if part is None else part for part in (index.start, index.stop, index.step)]
         return ":".join(map(str, parts)).removesuffix(":")
+
+
+def _module_of(function: Any) -> str:
+    return function.__module__ if inspect.isfunction(function) else "torch"
 
 
 def _tensors(value: Any, kind: Any = Tensor) -> list[Any]:

@@ -4,9 +4,11 @@ They are forked from a server of their own, which has run a script's preamble an
 adapter. That is as `python FILE` would run them, without the seconds that the imports take.
 """
 
+import os
 import runpy
 import traceback
 from functools import partial
+from pathlib import Path
 from string import Template
 
 from spmd_conformance.workers.client import Server, Worker, WorkerLost
@@ -20,10 +22,12 @@ class _Service:
         """There is nothing to say."""
 
     def handle(self, path: str) -> str | None:
+        log = Path(path).with_suffix(".log")  # A rank's process may only print its error.
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
         try:
             runpy.run_path(path, run_name="__main__")
         except BaseException:
-            return traceback.format_exc()
+            return log.read_text(errors="replace") + traceback.format_exc()
         return None
 
 
