@@ -11,6 +11,8 @@ from spmd_conformance.backends.reference import (
     ReferenceBackend,
     ReferenceRank,
 )
+from spmd_conformance.reference.collectives import Distributed  # noqa: F401 (scripts use it)
+from spmd_conformance.reference.functional import Functional  # noqa: F401
 
 _PREAMBLE = """\
 import torch
@@ -21,9 +23,10 @@ from on_reference import reference as ref"""
 
 # Each rank is a thread with a whole reference of its own, so it needs its own files too.
 _RANKS = """\
-def main(dist):
-    dist.ReduceOp = torch.distributed.ReduceOp
-    rank, folder = dist.rank, f"{globals().get('folder')}/{dist.rank}"
+def main(communicator):
+    rank, dist = communicator.rank, api.Distributed(communicator)
+    dist.rank, dist.ReduceOp = rank, torch.distributed.ReduceOp
+    folder = f"{globals().get('folder')}/{rank}"
     $body
 
 ref.run_ranks($devices, main)"""
@@ -51,7 +54,8 @@ def templates(profile):
         "to_local": "ref.to_local($tensor)",
         "to_local_by_rank": "api.own_local(dist, $tensor, $grad_placements)",
         "group": "$groups[$index]",
-        "all_gather": "api.all_gather(dist, $tensor, $dim, $groups)",
+        "all_gather": "api.all_gather(communicator, $tensor, $dim, $groups)",
+        "functional": "api.Functional(communicator).$name($arguments)",
         "scan": "ref.scan($body, $init, $xs)",
         "scan_layers": "ref.scan_layers($layers, $value)",
         "snapshot": "ref.snapshot($state)",
@@ -79,8 +83,8 @@ def clear_sharding(tensor):
     return tensor.annotate_(tensor.sharding.mesh.sharding([None] * tensor.dim()), annotated=False)
 
 
-def all_gather(dist, tensor, dim, groups):
-    return ReferenceRank(dist).all_gather(tensor, dim, groups, pin_layout=False)
+def all_gather(communicator, tensor, dim, groups):
+    return ReferenceRank(communicator).all_gather(tensor, dim, groups, pin_layout=False)
 
 
 def mesh_of(devices, ids, *rest):

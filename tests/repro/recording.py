@@ -59,7 +59,7 @@ def recorded(job, profile, expected, observed=None, mismatch=RAISED, by_shard=Fa
 def error_of(text, **names):
     try:
         exec(compile(text, "script.py", "exec"), {"__name__": "__main__", **names})
-    except Exception as error:
+    except BaseException as error:  # torch's CheckpointException is no Exception.
         return error
     return None
 
