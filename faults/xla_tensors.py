@@ -109,7 +109,7 @@ def pending_tensor_not_annotated(backend):
             stock(tensor, sharding)
 
 
-@xla("LAYOUT-10", raises=True)
+@xla("LAYOUT-10")
 def partial_sharding_not_cleared(backend):
     @around(backend.xla._XLAC, "_xla_clear_sharding")
     def _(stock, tensor):

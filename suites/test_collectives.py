@@ -132,7 +132,7 @@ def test_native_all_gather(x, groups, whole_world, dim, pin_layout, viewed=None)
 
 @collective("COLL-6", reduction, each(op=OPERATIONS, where=WHERE), cases=3)
 @collective("COLL-6", reduction, each(op="SUM", where="world", dtype="int64"), cases=1)
-@swept("COLL-6", reduction, dtypes=16, views=4, op="SUM")
+@swept("COLL-6", reduction, dtypes=16, views=8, op="SUM")
 @swept("COLL-6", reduction, large=0)
 @swept("COLL-19", reduction, dtypes=6, op="AVG")
 @swept("COLL-20", reduction, op="bitwise")
@@ -172,7 +172,7 @@ def test_reduce_scatter(x, groups, whole_world, op, form, devices, async_op=Fals
 
 @collective("COLL-8", from_source, [*each(where=WHERE), *each(fill="extreme")], cases=3)
 @collective("COLL-8", from_source, each(where="world", dtype=WIDE), cases=1)
-@swept("COLL-8", from_source, views=4)
+@swept("COLL-8", from_source, views=8)
 def test_broadcast(x, groups, whole_world, source, async_op=False, viewed=None, in_group=False):
     def body(rank, tensor):
         _, src = member(rank, groups, source, "src", in_group)
@@ -243,7 +243,7 @@ def test_scatter(x, groups, whole_world, source, in_group, async_op, devices, vi
     return Program({"parts": parts, "output": output_of(x, viewed)}, body, same_on_host())
 
 
-@swept("COLL-14", reductions.to_a_root, dtypes=16, views=4)
+@swept("COLL-14", reductions.to_a_root, dtypes=16, views=8)
 def test_reduce(x, groups, whole_world, op, source, in_group, async_op, viewed=None):
     def body(rank, tensor):
         root, dst = member(rank, groups, source, "dst", in_group)

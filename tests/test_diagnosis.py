@@ -59,7 +59,7 @@ def test_when_time_runs_out_the_progress_so_far_is_kept(scripted, monkeypatch):
     unshrunk = scripted("raise", when="16 bits").run(ANY_TENSOR, 4)
     # Each look at this clock takes a second.
     monkeypatch.setattr(diagnosis, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-    shrunk = scripted("raise", when="16 bits", shrink_seconds=20).run(ANY_TENSOR, 4)
+    shrunk = scripted("raise", when="16 bits", shrink_seconds=14).run(ANY_TENSOR, 4)
     first, second = (parse(result.failure.inputs)["x"] for result in (unshrunk, shrunk))
     assert second != first
     assert second != TensorCase((1,), second.dtype, second.mesh, (None,), held="plain")

@@ -26,9 +26,9 @@ def test_every_must_has_a_fault():
     assert musts - {fault.requirement for fault in all_faults().values()} == set()
 
 
-def test_half_of_the_faults_are_in_real_backends():
-    real = [fault for fault in all_faults().values() if not fault.base.startswith("reference")]
-    assert 2 * len(real) >= len(all_faults()) >= 60
+@pytest.mark.parametrize("backend", ["xla", "dtensor"])
+def test_each_real_backend_has_faults_of_its_own(backend):
+    assert sum(fault.base.startswith(backend) for fault in all_faults().values()) >= 30
 
 
 @pytest.mark.parametrize("base", ["reference", "xla"])

@@ -62,8 +62,9 @@ def test_the_core_of_each_behaviour_has_every_size_and_dtype(requirement, profil
 
 
 def test_every_argument_of_every_operator_takes_each_of_its_values():
-    counts = fed("OP-1", "dtensor", 4, core=True)
+    by_profile = {profile: fed("OP-1", profile, 4, core=True) for profile in ("gspmd", "dtensor")}
     for name, operator in OPERATORS.items():
+        counts = by_profile[operator.profiles[-1]]
         for argument, options in operator.arguments.items():
             assert set(counts[f"{name} {argument}"]) == set(options), (name, argument)
 

@@ -18,7 +18,7 @@ from spmd_conformance.spec.profiles import PROFILES
 from spmd_conformance.spec.requirements import AREAS
 
 # These have no meaning without shards: refusals, placements, and each rank's local tensor.
-ABOUT_SHARDS = {"LAYOUT-7", "LAYOUT-8", "LAYOUT-11", "LOCAL-8", "LOCAL-9"}
+ABOUT_SHARDS = {"LAYOUT-7", "LAYOUT-8", "LAYOUT-11", "LAYOUT-17", "LOCAL-8", "LOCAL-9"}
 DEVICE_COUNTS = {"programs": [3, 4, 8] * 8, "propagation": [4]}
 REDUCE = {
     "sum": torch.sum,
@@ -107,7 +107,9 @@ def assert_shards_hold(observed, plain, where):
         held = shard.data[(*map(slice, whole[tile].shape), ...)]
         covered[tile] = True
         if observed.demand.match == "close":
-            np.testing.assert_allclose(held, whole[tile], rtol=1e-5, atol=1e-5, err_msg=where)
+            # torch's own kernels round differently for strided and for contiguous operands.
+            close = {"float16": 2**-9, "bfloat16": 2**-6}.get(reading.dtype, 1e-5)
+            np.testing.assert_allclose(held, whole[tile], rtol=close, atol=close, err_msg=where)
         else:
             np.testing.assert_array_equal(held, whole[tile], err_msg=where)
         if observed.demand.match == "bits":

@@ -109,8 +109,8 @@ import os
 def pytest_runtest_setup(item):
     checks = item.collection.checks
     run = type(checks).run
-    def with_script(check, devices):
-        result = run(checks, check, devices)
+    def with_script(*arguments):
+        result = run(checks, *arguments)
         if result.failure:
             result.failure.repro += f"# seed {checks.seed} in {os.getcwd()}"
         return result
@@ -155,7 +155,7 @@ def test_socket_workers_share_a_seed_and_send_everything_to_the_controller(scrat
         ) as process,
     ):
         run = finish(process, scratch)
-    assert run.code == 1, run.output
+    assert run.code == 1 and run.report, run.output
     assert statuses(run) == ["pass", "fail"]
     assert {script.read_text().splitlines()[-1] for script in (scratch / "repro").iterdir()} == {
         f"# seed {run.report.seed} in {remote}" for remote in remotes

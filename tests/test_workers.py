@@ -244,6 +244,7 @@ def test_dead_workers_leak_no_descriptor_folder_or_zombie(scripted):
     for _ in range(5):
         assert checks.run(CHECK, 4).status == "crash"
     checks.backend.close()
+    checks.scripts.close()
     assert psutil.Process().num_fds() <= before[0]
     assert set(checks.server.folder.iterdir()) == before[1]
     assert not workers_of(checks)

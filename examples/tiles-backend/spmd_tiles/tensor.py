@@ -9,6 +9,8 @@ import torch
 from spmd_conformance.api import Unsupported
 from spmd_tiles.grid import Layout
 
+aten = torch.ops.aten
+
 
 class Tile(NamedTuple):
     device: int
@@ -55,10 +57,16 @@ class TiledTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-        if operator not in (torch.ops.aten.clone.default, torch.ops.aten.flip.default):
+        source, *rest = args
+        if operator in (aten.add_.Tensor, aten.logical_not_.default) and not any(
+            isinstance(operand, torch.Tensor) for operand in rest
+        ):
+            for tile in source.tiles:
+                operator(tile.content, *rest, **(kwargs or {}))
+            return source
+        if operator not in (aten.clone.default, aten.flip.default):
             # Any other exception would make the test fail. Neither is a pass.
             raise Unsupported(f"spmd_tiles has no {operator}")
-        source, *rest = args
         return cls(operator(source.assemble(), *rest, **(kwargs or {})), source.tiling)
 
 
