@@ -22,14 +22,15 @@ def applied(function, operands):
     return Program({"xs": operands}, lambda spmd, xs: {"y": function(*xs)}, same_values("close"))
 
 
-def errors(function, operands, result):
+def errors(function, operands, result, devices=1):
     """What the comparer says of a backend that gives `result`."""
     job = Job(applied, {"function": function, "operands": operands}, "spmd", 1)
     right = reference_runner().run(job).observations
     [shard], [ours] = unsplit_reading(result).shards, right["y"].reading.shards
     reading = right["y"].reading._replace(shards=(ours._replace(data=shard.data),))
     seen = {"y": right["y"]._replace(reading=reading)}
-    return [m.summary for m in compare(right, seen, 1, True, Rounding(job, "gspmd", "float64"))]
+    rounding = Rounding(job._replace(devices=devices), "gspmd", "float64")
+    return [m.summary for m in compare(right, seen, 1, True, rounding)]
 
 
 def spread(shape, dtype, seed):
@@ -116,3 +117,21 @@ def test_a_step_that_noise_tips_does_not_widen_the_margin():
         "y", right, "float32"
     )
     assert margin.max() < 1e-3
+
+
+def test_eight_ranks_may_add_their_bfloat16_parts_one_by_one():
+    x = (torch.rand(8, 1 << 17, generator=torch.Generator().manual_seed(0)) * 2 - 1).bfloat16()
+    one_by_one = functools.reduce(torch.add, x)
+    assert errors(lambda x: x.sum(0), [x], one_by_one, devices=8) == []
+
+
+def test_a_running_mean_may_be_rounded_before_its_terms_cancel():
+    def running_mean(x, mean):
+        mean = mean.clone()
+        torch.nn.functional.batch_norm(x, mean, torch.ones_like(mean), training=True, momentum=0.5)
+        return mean
+
+    x, mean = torch.tensor([[0.3], [0.4], [0.7]]).half(), torch.tensor([-0.465]).half()
+    rounded_first = mean / 2 + x.mean(0) / 2
+    assert errors(running_mean, [x, mean], rounded_first) == []
+    assert errors(running_mean, [x, mean], rounded_first + 0.02) != []

@@ -133,5 +133,6 @@ class _Noise(TorchDispatchMode):
         if op in _IN_STEPS:
             with self:
                 return _IN_STEPS[op](*args, **kwargs)
-        result = op(*tree_map_only(Tensor, self._moved, args), **kwargs)
-        return tree_map_only(Tensor, self._moved, result)
+        if op is not aten.native_batch_norm.default:  # It updates operands, though not by schema.
+            args = tree_map_only(Tensor, self._moved, args)
+        return tree_map_only(Tensor, self._moved, op(*args, **kwargs))
