@@ -138,9 +138,15 @@ def training_run(draw, model: Literal[tuple(MODELS)], layout: Literal[LAYOUTS]):
     mesh, dtype = draw.mesh(axes=[1, 2]), draw.dtype(["float32", "bfloat16"])
     axis = mesh.shape.index(max(mesh.shape))
     uneven, tile = draw.feature("uneven", 2), draw.pick([1, 2, 9], "tile")
+    parts = mesh.shape[axis]
+    # Each device holds a copy of what is not split, so on many devices only split sizes grow.
+    tile = 1 if draw.devices > 8 else tile
+    sizes = ((tile, layout != "tensor"), (1, layout == "fsdp"), (tile, layout != "data"))
     rows, width, hidden = (
-        min(mesh.shape[axis], 8) + draw.integer(0, 1) if uneven else mesh.shape[axis] * tiles
-        for tiles in (tile, 1, tile)
+        min(parts, 8) + draw.integer(0, 1)
+        if uneven
+        else tiles * (parts if split else min(parts, 8))
+        for tiles, split in sizes
     )
 
     def tensor(shape, spec):
