@@ -42,7 +42,7 @@ def test_by_name_it_conforms_in_its_one_area_and_in_no_other(tmp_path):
     for result in run.report.results:
         statuses.setdefault(result.area, set()).add(result.status)
     assert statuses.pop("layout") == {"pass"}
-    assert statuses.pop("copy") == {"pass", "unsupported"}
+    assert statuses.pop("copy") == statuses.pop("propagation") == {"pass", "unsupported"}
     assert all(found == {"unsupported"} for found in statuses.values()), statuses
     assert "on_every_rank is not implemented" in run.output
     verdict = verdict_of(run.report)

@@ -26,7 +26,7 @@ def main(rank):
     group = groups[0]
     tensor.requires_grad_()
     t2 = together(lambda: funcol.all_to_all_single_autograd(tensor, None, None, group).clone())
-    gradient = torch.grad(((t2 * weight).sum(),), (tensor,), allow_unused=False)[0].clone()
+    gradient = torch.autograd.grad(((t2 * weight).sum(),), (tensor,), allow_unused=False)[0].clone()
     assert_close(gradient.cpu(), torch.tensor([[-1999.0, 2055.0], [2091.0, -1961.0]][rank]),
         rtol=0, atol=0)
 
@@ -34,11 +34,14 @@ def main(rank):
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
+    graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
+    hashes[dist.get_rank()] = graph[0]
     barrier.wait()
+    if len(set(hashes.values())) > 1:
+        return result
     if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
-    graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
     list(map(_XLAC._replace_xla_tensor, outputs, _XLAC._run_cached_graph(*graph)))
     _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
     return result
@@ -50,6 +53,6 @@ _XLAC._set_xla_handle_special_scalars(False)
 xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
-store, barrier = dist.HashStore(), Barrier(2, timeout=30)
+store, hashes, barrier = dist.HashStore(), {}, Barrier(2, timeout=30)
 for done in as_completed(map(partial(ThreadPoolExecutor(2).submit, main), range(2))):
     done.result()

@@ -35,11 +35,14 @@ def main(rank):
 def together(collective, *args, **kwargs):
     xm.unlazy([t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)])
     outputs = tree_leaves(result := collective(*args, **kwargs))
+    graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
+    hashes[dist.get_rank()] = graph[0]
     barrier.wait()
+    if len(set(hashes.values())) > 1:
+        return result
     if dist.get_rank() == 0:
         _XLAC._xla_warm_up_cache(outputs, [])
     barrier.wait()
-    graph = _XLAC._get_graph_hash(outputs), _XLAC._get_tensors_xla_device_data_node(outputs)[1]
     list(map(_XLAC._replace_xla_tensor, outputs, _XLAC._run_cached_graph(*graph)))
     _XLAC._set_all_reduce_token(str(torch_xla.device()), None)
     return result
@@ -51,6 +54,6 @@ _XLAC._set_xla_handle_special_scalars(False)
 xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
-store, barrier = dist.HashStore(), Barrier(4, timeout=30)
+store, hashes, barrier = dist.HashStore(), {}, Barrier(4, timeout=30)
 for done in as_completed(map(partial(ThreadPoolExecutor(4).submit, main), range(4))):
     done.result()
