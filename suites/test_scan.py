@@ -44,6 +44,8 @@ def looped(draw, corner: Literal[(*BODIES, "length-1", "scanned-dimension-split"
     if body == "product":  # Other factors would overflow.
         case = {name: x._replace(fill="above") for name, x in case.items()}
     xs = case["xs"]
+    if body == "matmul" and xs.shape[1] > 256:  # Each step's output has the square of that size.
+        case["xs"] = xs = xs._replace(shape=(2, *xs.shape[1:]))
     if corner == "scanned-dimension-split":
         axes = xs.mesh.axes_of(xs.spec)
         spec = draw.spell(
