@@ -156,16 +156,16 @@ def _wrong_element(
         twin, seen = own.get(shard.device), unpadded(shard)
         right = unpadded(twin) if twin and _same_part(twin, shard) else middle[region(shard)]
         same = (right == seen) | ((right != right) & (seen != seen))
-        excess: Any = 1.0
         if margin is not None:
             with np.errstate(all="ignore"):
                 error, limit = np.abs(seen - right), np.asarray(margin)[region(shard)]
                 same |= error <= limit
-                excess = np.nan_to_num(error / limit, nan=np.inf)
         if signed_zeros:
             same &= (right != 0) | (np.signbit(right) == np.signbit(seen))
         if not same.all():
             # The clearest element is named: a script has to show it too.
+            with np.errstate(all="ignore"):
+                excess = 1.0 if margin is None else np.nan_to_num(error / limit, nan=np.inf)
             worst = np.unravel_index(np.argmax(np.where(same, -1, excess)), same.shape)
             at = tuple(held[i] for held, i in zip(held_indices(shard), worst, strict=True))
             where = "" if shard.device == HOST else f" on device {shard.device}"
