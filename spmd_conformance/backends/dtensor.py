@@ -20,8 +20,8 @@ from torch.distributed.tensor._utils import compute_local_shape_and_global_offse
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from spmd_conformance.backends import dtensor_script
+from spmd_conformance.backends.dtensor_programs import DTensorPrograms
 from spmd_conformance.backends.protocol import (
-    Backend,
     Devices,
     Groups,
     Rank,
@@ -64,7 +64,7 @@ class ProcessRank(Rank):
         return getattr(funcol, name)(tensor, *arguments)
 
 
-class DTensorBackend(Backend):
+class DTensorBackend(DTensorPrograms):
     profile = DTENSOR
     family = "dtensor"
     modes_share_workers = True

@@ -187,6 +187,10 @@ class Backend:
         """
         raise Unsupported("to_local_by_rank is not implemented")
 
+    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+        """`compiler` is "default" for the backend's usual one, or a backend of `torch.compile`."""
+        raise Unsupported("compile is not implemented")
+
     def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
         """Calls `function` on this process's ranks, and returns their results on the host."""
         raise Unsupported("on_every_rank is not implemented")

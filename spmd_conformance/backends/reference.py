@@ -125,6 +125,9 @@ class ReferenceBackend(Backend):
     def to_local_by_rank(self, tensor: Any, partial_gradient: bool) -> dict[int, Tensor]:
         return dict(enumerate(reference.to_local_by_rank(tensor, partial_gradient)))
 
+    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+        return function
+
     def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
         results = reference.run_ranks(self._all.size, lambda end: function(ReferenceRank(end)))
         return dict(enumerate(results))

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from spmd_conformance.backends import xla_script
 from spmd_conformance.backends.protocol import (
-    Backend,
     Devices,
     RankFunction,
     Setup,
@@ -28,6 +27,7 @@ from spmd_conformance.backends.readings import (
     shard_of,
     unsplit_reading,
 )
+from spmd_conformance.backends.xla_programs import XlaPrograms
 from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.spec.profiles import GSPMD
 
@@ -40,7 +40,7 @@ _OLD_EMITTERS_FLAG, _BUILDS_WITH_OLD_EMITTERS = (
 )
 
 
-class XlaBackend(Backend):
+class XlaBackend(XlaPrograms):
     profile = GSPMD
     packages = ("torch_xla", "torch", "jax", "flax", "libtpu")
     family = "xla"

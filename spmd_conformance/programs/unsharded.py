@@ -48,6 +48,9 @@ class Unsharded(Backend):
     def label(self, tensor: Tensor) -> str:
         return ""
 
+    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+        return function
+
     def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
         def on_one(communicator: reference.Communicator) -> dict[str, Tensor]:
             rank = ReferenceRank(communicator)

@@ -165,6 +165,8 @@ class Report(Struct, kw_only=True):
     results: list[Result]
     not_run: list[TestKey]
     stopped: str | None = None
+    hosts: list[str] = []
+    """Their names, if the run had several."""
 
 
 Conformance = Literal["conformant", "inconclusive", "not conformant"]
