@@ -54,5 +54,5 @@ xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, hashes, barrier = dist.HashStore(), {}, Barrier(2, timeout=30)
-for done in as_completed(map(partial(ThreadPoolExecutor(2).submit, main), range(2))):
+for done in as_completed([ThreadPoolExecutor(1).submit(main, rank) for rank in range(2)]):
     done.result()

@@ -42,5 +42,5 @@ xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, barrier = dist.HashStore(), Barrier(4, timeout=30)
-for done in as_completed(map(partial(ThreadPoolExecutor(4).submit, main), range(4))):
+for done in as_completed([ThreadPoolExecutor(1).submit(main, rank) for rank in range(4)]):
     done.result()

@@ -29,6 +29,7 @@ torch_xla.launch(main, (tempfile.mkdtemp(),), start_method="fork")"""
 
 # As `xla_threads` does, step by step. No public call lets CPU devices run a collective.
 # The earliest error is the one raised: the other ranks only find the barrier broken.
+# Each rank has a pool of its own, or it could get the thread of one that has already failed.
 _RANKS_ON_CPU = """\
 def main(rank):
     _XLAC._xla_set_default_device(f"xla:{rank}")
@@ -59,7 +60,7 @@ xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
 _install_threaded_pg()
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 store, hashes, barrier = dist.HashStore(), {}, Barrier($devices, timeout=30)
-for done in as_completed(map(partial(ThreadPoolExecutor($devices).submit, main), range($devices))):
+for done in as_completed([ThreadPoolExecutor(1).submit(main, rank) for rank in range($devices)]):
     done.result()"""
 
 _WHOLE_OF_SNAPSHOT = """\
