@@ -39,7 +39,7 @@ def jobs_by_test(backend, tests):
         closing(launch(choice, 180)) as server,
         closing(Recording(choice, server, 60)) as runner,
     ):
-        checks = CheckRunner(choice, runner, select([], True, runner.description.environment)[0])
+        checks = CheckRunner(choice, runner, select([], True, runner.description.environment))
         for name, check in all_checks().items():
             if name in tests:
                 jobs[name] = runner.jobs = []

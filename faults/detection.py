@@ -37,7 +37,7 @@ def hunt(faults, device_counts, seed=0, every_requirement=False):
                     current.write_text(fault.name)
                     for devices in device_counts:
                         with closing(WorkerExecutor(choice, server, _TIMEOUT)) as runner:
-                            known, _ = select((), True, runner.description.environment)
+                            known = select((), True, runner.description.environment)
                             checks = CheckRunner(choice, runner, known, seed=seed, shrink_seconds=0)
                             checks.scripts = _NoScripts()
                             caught = _catches(checks, fault, devices, every_requirement)

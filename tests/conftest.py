@@ -44,6 +44,7 @@ def scripted(_scripted_servers):
     """Makes a CheckRunner of a backend that misbehaves as `scripted.write_script` describes."""
     from scripted import choice_of, write_script
 
+    from spmd_conformance.deviations.selection import Selection
     from spmd_conformance.engine.check_runner import CheckRunner
     from spmd_conformance.engine.executors import WorkerExecutor
     from spmd_conformance.workers.client import Server
@@ -55,6 +56,8 @@ def scripted(_scripted_servers):
         choice = choice_of(write_script(script, *fault, when=when), kind)
         runner = WorkerExecutor(choice, Server(server.folder, patience), timeout)
         stack.callback(runner.close)
+        if isinstance(settings.get("deviations"), list):
+            settings["deviations"] = Selection(assumed=settings["deviations"])
         made = CheckRunner(choice, runner, **{"depth": "quick", "shrink_seconds": 0, **settings})
         made.script, made.server = script, server
         return made

@@ -142,8 +142,9 @@ def test_bundled_and_documented_entries_can_hold(tmp_path):
 def chosen(files=None, **environment):
     acme = {"backend": "acme", "family": "acme", "version": "1.2.0", **environment}
     described = msgspec.structs.replace(reference_runner().description.environment, **acme)
-    entries, notes = select(files or [read(SAMPLE)], False, described)
-    return [entry.id for entry in entries], " ".join(notes)
+    selection = select(files or [read(SAMPLE)], False, described)
+    ids = [entry.id for entry in selection.assumed] + [f"{e.id}?" for e in selection.on_trial]
+    return ids, " ".join(selection.notes)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ def chosen(files=None, **environment):
         ({"version": "1.2.0+cpu"}, ["uneven-tiles", "no-scalars"]),
         ({"backend": "acme-fast"}, ["uneven-tiles", "no-scalars"]),
         ({"version": "1.3.0"}, ["no-scalars"]),
-        ({"device_type": "TPU"}, ["no-scalars"]),
+        ({"device_type": "TPU"}, ["no-scalars?"]),
         ({"patches": ["padding"]}, ["no-scalars"]),
         ({"patches": ["Padding"]}, ["no-scalars"]),
     ],
@@ -162,11 +163,39 @@ def test_entries_apply_by_version_device_and_patch(environment, ids):
     assert chosen(**environment) == (ids, "")
 
 
-@pytest.mark.parametrize("version", ["1.2.1", "1.2.0+git1234"])
-def test_nothing_is_assumed_of_an_unseen_version(version):
-    ids, note = chosen(version=version)
-    assert ids == []
-    assert f"acme {version} has not been seen before" in note
+@pytest.mark.parametrize(
+    ("version", "ids"),
+    [
+        ("1.2.1", ["uneven-tiles?", "no-scalars?"]),
+        ("1.2.0+git1234", ["uneven-tiles?", "no-scalars?"]),
+        ("our-build", ["uneven-tiles?", "no-scalars?"]),
+        # What an earlier version had already fixed would be a new bug.
+        ("1.3.0+git1234", ["no-scalars?"]),
+        ("1.4.0.dev20270101", ["no-scalars?"]),
+    ],
+)
+def test_an_unseen_version_tries_the_entries_of_its_neighbours(version, ids):
+    assert chosen(version=version) == (ids, "")
+
+
+def test_an_entry_that_only_the_next_version_has_is_tried_but_cannot_be_fixed():
+    file = read(SAMPLE)
+    file.deviation[0].versions = ">=1.3"
+    assert chosen([file], version="1.2.0+git1234")[0] == ["no-scalars?"]
+    described = msgspec.structs.replace(
+        reference_runner().description.environment, backend="acme", version="1.2.5"
+    )
+    selection = select([file], False, described)
+    assert (len(selection.on_trial), selection.later) == (2, {"uneven-tiles"})
+
+
+def test_the_bundled_examples_stay_when_their_entries_are_dropped():
+    xla = msgspec.structs.replace(
+        reference_runner().description.environment, family="xla", version="2.9.0"
+    )
+    known, unknown = select([], True, xla), select([], False, xla)
+    assert (unknown.entries, unknown.examples) == ([], known.examples)
+    assert len(known.examples) > len(known.entries) > 20
 
 
 def test_a_seen_version_may_be_copied_with_its_suffix():

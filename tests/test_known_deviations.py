@@ -1,10 +1,12 @@
 """A known deviation excuses its own cases and its own way of failing, and nothing else."""
 
 import pytest
-from support import planned
+from support import planned, reference_runner
 
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation, Example
+from spmd_conformance.deviations.selection import Selection
+from spmd_conformance.engine.evidence import Evidence
 from spmd_conformance.engine.outcomes import Refused
 
 CHECK = all_checks()["test_layout.py::test_each_device_holds_its_tile"]
@@ -76,6 +78,39 @@ def test_an_example_that_passes_fails_the_run(scripted):
     result = scripted(deviations=vectors_are_wrong()).run(CHECK, 4)
     assert result.status == "error"
     assert "vectors does not fail as described" in result.message
+
+
+def test_an_entry_on_trial_applies_while_its_example_fails(scripted):
+    known = Selection(on_trial=vectors_are_wrong())
+    result = scripted("wrong values", when="vector", deviations=known).run(CHECK, 8)
+    assert (result.status, result.deviations, result.fixed) == ("known", ["vectors"], [])
+
+
+def test_an_entry_on_trial_whose_example_passes_is_fixed_and_no_error(scripted):
+    result = scripted(deviations=Selection(on_trial=vectors_are_wrong())).run(CHECK, 4)
+    assert (result.status, result.fixed) == ("pass", ["vectors"])
+    never_had = Selection(on_trial=vectors_are_wrong(), later=frozenset(["vectors"]))
+    assert scripted(deviations=never_had).run(CHECK, 4).fixed == []
+
+
+def test_a_fixed_entry_excuses_nothing(scripted):
+    known = Selection(on_trial=vectors_are_wrong(when={}))
+    result = scripted("wrong values", when="matrix", deviations=known).run(CHECK, 4)
+    assert (result.status, result.deviations, result.fixed) == ("fail", [], ["vectors"])
+
+
+@pytest.mark.parametrize(("when", "fails"), [("vector", True), ("matrix", False)])
+def test_other_cases_stand_in_for_an_example_of_another_device_count(scripted, when, fails):
+    backend = scripted("wrong values", when=when).backend
+    [entry] = vectors_are_wrong()
+    assert Evidence(reference_runner(), backend, fixed_count=True).still_fails(entry, 2) is fails
+    assert {len(runtime.names) for runtime in backend.runtimes} == {2}
+
+
+def test_an_example_runs_without_its_entry(scripted):
+    [entry] = vectors_are_wrong()
+    result = scripted(deviations=Selection(examples=[entry.example])).run(CHECK, 4)
+    assert result.cases == scripted().run(CHECK, 4).cases + 1
 
 
 @pytest.mark.parametrize(

@@ -34,10 +34,10 @@ def offers(
         closing(launch(choice, 300)) as server,
         closing(WorkerExecutor(choice, server, _TIMEOUT)) as executor,
     ):
-        entries, _ = select((), True, executor.description.environment)
-        checks = CheckRunner(choice, executor, entries, timeout=_TIMEOUT)
+        known = select((), True, executor.description.environment)
+        checks = CheckRunner(choice, executor, known, timeout=_TIMEOUT)
         with closing(checks.scripts):
-            for entry in filter(wanted, entries):
+            for entry in filter(wanted, known.assumed):
                 example = entry.example
                 cases = checks.case_runner(all_checks()[example.test], example.devices)
                 result = cases.run(parse(example.inputs))

@@ -45,7 +45,16 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [xla27, xla28, xla29, xla29-patched, dtensor29, dtensor213, dtensor216, reference]
+        env:
+          - xla27
+          - xla28
+          - xla29
+          - xla29-patched
+          - dtensor29
+          - dtensor213
+          - dtensor216
+          - dtensor-newest
+          - reference
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/deep-run

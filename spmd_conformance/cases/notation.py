@@ -11,6 +11,7 @@ from spmd_conformance.spec.profiles import DTENSOR, GSPMD, Profile
 Fact = bool | int | str
 Facts = dict[str, set[Fact]]
 
+SIZES = ("up to 8", "over 8", "over 128", "over 1024", "over 1 MiB")
 _CONSTRUCTORS = {"MeshCase": MeshCase, "TensorCase": TensorCase}
 
 

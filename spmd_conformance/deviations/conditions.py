@@ -6,7 +6,7 @@ from itertools import cycle, islice, product
 
 from spmd_conformance.cases.choices import Random
 from spmd_conformance.cases.draw import DTYPES, Draw
-from spmd_conformance.cases.notation import Fact, Facts, facts
+from spmd_conformance.cases.notation import SIZES, Fact, Facts, facts
 from spmd_conformance.deviations.model import Deviation, alternatives, plain
 from spmd_conformance.errors import InputError
 from spmd_conformance.programs.check import Check
@@ -14,6 +14,8 @@ from spmd_conformance.spec.depth import MAX_DEVICES
 
 _DRAWS = 4000
 _MAX_LISTED = 40
+# An entry may list values of these that its tests do not draw yet.
+_ALWAYS_POSSIBLE: dict[str, Sequence[Fact]] = {"dtype": DTYPES, "size": SIZES}
 
 
 def check_conditions(entry: Deviation, checks: Iterable[Check]) -> None:
@@ -23,8 +25,8 @@ def check_conditions(entry: Deviation, checks: Iterable[Check]) -> None:
     problem = None
     for found in islice(_facts_of_cases(own), _DRAWS):
         for name, values in found.items():
-            # An entry may list dtypes that its tests do not draw yet.
-            seen.setdefault(name, set(DTYPES if name.endswith(".dtype") else ())).update(values)
+            trait = name.partition(".")[2]
+            seen.setdefault(name, set(_ALWAYS_POSSIBLE.get(trait, ()))).update(values)
         if not (problem := next(_problems(entry, seen), None)):
             return
     raise InputError(f"deviation {entry.id!r}: {problem}")

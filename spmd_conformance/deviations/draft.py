@@ -3,16 +3,15 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from packaging.version import InvalidVersion, Version
 
 from spmd_conformance.cases.notation import describe, facts, parse
 from spmd_conformance.deviations import model
 from spmd_conformance.deviations.model import Condition, Deviation, DeviationFile, Example
 from spmd_conformance.reports import runs
-from spmd_conformance.reports.schema import FAILING, Environment, Failure, Report, Result
+from spmd_conformance.reports.schema import FAILING, Environment, Failure, Report, Result, TestKey
 from spmd_conformance.reports.text import printable, shortened
 from spmd_conformance.spec import manifest
 from spmd_conformance.spec.failures import KINDS
@@ -22,7 +21,7 @@ UNEXPLAINED = "UNEXPLAINED: drafted from a failure; replace this with the cause.
 _INSTRUCTIONS = """\
 # Drafted by `spmd-conformance draft`. An entry hides every failure that it covers, so for each:
 #   1. Replace `reason` with the cause, and add a `link`. Until then every run says UNEXPLAINED.
-#   2. Narrow `when` with those facts of its example that the bug needs, such as "x.uneven" = true.
+#   2. Check `when`. It has the traits that shrinking could not take from the failing cases.
 """
 
 # The other kinds' summaries only quote the case's own elements, shapes and devices.
@@ -40,9 +39,30 @@ class Draft(NamedTuple):
     """The failing tests that no entry can cover, each with the cause."""
 
 
+class _Way(NamedTuple):
+    """One way in which a test fails."""
+
+    result: Result
+    inputs: str
+    needs: Condition
+    mismatches: list[tuple[str, str]]
+    """The kind of each, and a pattern for its text. A case is known only if all of them are."""
+
+    @property
+    def requirement(self) -> str:
+        return manifest.entries()[self.result.test].requirement
+
+    @property
+    def symptom(self) -> tuple[object, ...]:
+        """Wrong values in two tests have one cause only if they also need the same traits."""
+        errors = sorted({text for kind, text in self.mismatches if kind in _KINDS_WITH_A_CAUSE})
+        kinds = sorted({kind for kind, _ in self.mismatches})
+        return *kinds, *errors, None if errors or self.needs else self.requirement
+
+
 def draft(report: Report) -> Draft:
-    """One entry for each way in which a requirement fails."""
-    groups: dict[tuple[str, tuple[str, ...], str], list[tuple[Result, Failure]]] = {}
+    """One entry for each symptom and the traits that it needs."""
+    ways: list[_Way] = []
     left_out = []
     for key, result in sorted(runs.by_key(report.results).items()):
         if result.status not in FAILING:
@@ -54,22 +74,35 @@ def draft(report: Report) -> Draft:
         elif _DEPENDS_ON_WORKER.search(result.message):
             left_out.append(f"{key}: its case does not fail alone, so it is no example")
         else:
-            requirement = manifest.entries()[result.test].requirement
-            way = (requirement, *_way_of_failing(result.message, result.failure))
-            groups.setdefault(way, []).append((result, result.failure))
-    ways = sorted(groups, key=lambda way: runs.requirement_order(way[0]))
-    failing: dict[str, list[int]] = {}
-    for key in sorted(result.key for group in groups.values() for result, _ in group):
-        failing.setdefault(key.test, []).append(key.devices)
-    return Draft([_entry(*way, groups[way], failing, report.environment) for way in ways], left_out)
+            ways += _ways(result, result.failure)
+    ways.sort(key=lambda way: (len(way.needs), runs.requirement_order(way.requirement)))
+    groups: list[list[_Way]] = []
+    for way in ways:
+        alike = next((group for group in groups if _explains(group[0], way)), None)
+        if alike is None:
+            groups.append(alike := [])
+        alike.append(way)
+    failing = {way.result.key for way in ways}
+    return Draft([_entry(group, failing, report.environment) for group in groups], left_out)
 
 
-def _way_of_failing(message: str, failure: Failure) -> tuple[tuple[str, ...], str]:
-    """A case is known only if each of its mismatches is. The message lists the later ones."""
+def _ways(result: Result, failure: Failure) -> Iterator[_Way]:
+    needs: dict[str, Any] = {found.inputs: found.needs for found in result.findings}
     first = ": ".join(filter(None, [failure.subject, failure.summary]))
-    mismatches = [(failure.kind, first), *_MISMATCH_LINE.findall(message)[1:]]
-    patterns = sorted({_pattern(kind, text) for kind, text in mismatches})
-    return tuple(sorted({kind for kind, _ in mismatches})), "|".join(patterns)
+    mismatches = [(failure.kind, first), *_MISMATCH_LINE.findall(result.message)[1:]]
+    patterns = [(kind, _pattern(kind, text)) for kind, text in mismatches]
+    yield _Way(result, failure.inputs, needs.get(failure.inputs, {}), patterns)
+    for found in result.findings:
+        if found.inputs not in ("", failure.inputs):
+            patterns = [(found.kind, _pattern(found.kind, found.summary))]
+            yield _Way(result, found.inputs, needs[found.inputs], patterns)
+
+
+def _explains(plainer: _Way, way: _Way) -> bool:
+    """A test may be unable to draw a case with the traits of the cause and no others."""
+    has_its_traits = all(way.needs.get(name) == value for name, value in plainer.needs.items())
+    alike = plainer.symptom == way.symptom and bool(plainer.needs) == bool(way.needs)
+    return alike and has_its_traits
 
 
 def _pattern(kind: str, text: str) -> str:
@@ -80,52 +113,56 @@ def _pattern(kind: str, text: str) -> str:
     return "^" + r"\d+".join(map(re.escape, _NUMBER.split(kept))).replace("\\ ", " ")
 
 
-def _entry(
-    requirement: str,
-    kinds: tuple[str, ...],
-    match: str,
-    failed: list[tuple[Result, Failure]],
-    failing: dict[str, list[int]],
-    environment: Environment,
-) -> Deviation:
-    """It covers the failing variants and device counts of the functions that failed this way.
-
-    Each of them stopped at its first failure, and is likely to meet its siblings' next.
-    """
-    functions = {result.test.partition("[")[0] for result, _ in failed}
-    devices = {test: n for test, n in failing.items() if test.partition("[")[0] in functions}
-    result, failure = min(failed, key=lambda pair: pair[0].devices)
+def _entry(ways: list[_Way], failing: set[TestKey], environment: Environment) -> Deviation:
+    needs = ways[0].needs
+    example = min(ways, key=lambda way: (len(way.needs), way.result.devices))
+    mismatches = [mismatch for way in ways for mismatch in way.mismatches]
     entry = Deviation(
         id="",
-        requirements=[requirement],
-        versions=_exactly(environment.version),
+        requirements=sorted({way.requirement for way in ways}, key=runs.requirement_order),
         device_types=[environment.device_type],
-        when=[_condition(test, counts) for test, counts in devices.items()],
-        fails=list(kinds),
-        match=match,
+        when=[{**place, **needs} for place in _places(ways, failing, by_count=not needs)],
+        fails=sorted({kind for kind, _ in mismatches}),
+        match="|".join(sorted({pattern for _, pattern in mismatches})),
         reason=UNEXPLAINED,
-        example=Example(result.test, result.devices, failure.inputs),
+        example=Example(example.result.test, example.result.devices, example.inputs),
     )
+    traits = [value if isinstance(value, str) else name[4:] for name, value in needs.items()]
     # Named by content, so that a later draft adds only what is new.
     digest = hashlib.sha256(msgspec.json.encode(entry)).hexdigest()[:6]
-    entry.id = f"{requirement.lower()}-{failure.kind}-{digest}"
+    words = [*(traits or [example.requirement.lower()]), example.mismatches[0][0], digest]
+    entry.id = "-".join(words)
     return entry
 
 
-def _exactly(version: str) -> str:
-    try:
-        return f"=={Version(version).public}"
-    except InvalidVersion:
-        return f"==={version}"
+def _places(ways: list[_Way], failing: set[TestKey], by_count: bool) -> Iterator[Condition]:
+    """The failing variants of the functions that failed this way.
+
+    Each of them stopped at its first failure, and is likely to meet its siblings' next.
+    """
+    whole = []
+    for function in sorted({_parts(way.result.test)[0] for way in ways}):
+        keys = [key for key in failing if _parts(key.test)[0] == function]
+        variants = {_parts(key.test)[1] for key in keys}
+        offered = {variant for own, variant in map(_parts, manifest.entries()) if own == function}
+        place: Condition = {} if variants == offered else {"variant": [*sorted(variants)]}
+        if by_count:
+            place["devices"] = [*sorted({key.devices for key in keys})]
+        if place:
+            yield {"test": function, **place}
+        else:
+            whole.append(function)
+    if whole:
+        yield {"test": [*whole]}
 
 
-def _condition(test: str, devices: list[int]) -> Condition:
+def _parts(test: str) -> tuple[str, str]:
     function, _, variant = test.partition("::")[2].removesuffix("]").partition("[")
-    return {"test": function, **({"variant": variant} if variant else {}), "devices": [*devices]}
+    return function, variant
 
 
 def file_heading(environment: Environment) -> str:
-    empty = DeviationFile(model.FORMAT, model.VERSION, environment.backend)
+    empty = DeviationFile(model.FORMAT, model.VERSION, environment.backend, [environment.version])
     return _INSTRUCTIONS + msgspec.toml.encode(empty).decode()
 
 
@@ -148,7 +185,7 @@ def entry_text(entry: Deviation) -> str:
 
 def _assignments(fields: dict[str, object]) -> Iterator[str]:
     for name, value in fields.items():
-        yield f"{name} = {_toml(value)}"
+        yield f"{_toml(name) if '.' in name else name} = {_toml(value)}"
 
 
 def _toml(value: object) -> str:

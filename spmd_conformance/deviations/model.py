@@ -85,7 +85,7 @@ class DeviationFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     version: int
     backend: str
     seen_versions: list[str] = []
-    """If given, the file is used for these versions of the backend only."""
+    """If given, an entry applies to any other version only while its example fails."""
     deviation: list[Deviation] = []
 
 

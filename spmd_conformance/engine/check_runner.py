@@ -3,7 +3,7 @@
 import hashlib
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,10 +16,12 @@ from spmd_conformance.cases.notation import describe, parse
 from spmd_conformance.cases.types import Case, MeshCase, TensorCase
 from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.deviations.model import Deviation
+from spmd_conformance.deviations.selection import Selection
 from spmd_conformance.engine.case_runner import CaseResult, CaseRunner, HarnessError
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import BackendUnavailable
 from spmd_conformance.engine.diagnosis import Diagnosis, Shrinker, diagnose
+from spmd_conformance.engine.evidence import Evidence
 from spmd_conformance.engine.executors import Executor, InlineExecutor
 from spmd_conformance.engine.messages import explain, failure_of, heading
 from spmd_conformance.engine.outcomes import Failed
@@ -37,6 +39,7 @@ from spmd_conformance.spec.failures import KINDS
 _REFERENCE_OF_PROFILE = {"gspmd": "reference", "dtensor": "reference-dtensor"}
 _DEAD_TESTS_BEFORE_PROBE = 3
 _FURTHER_DRAWS = 100
+_NONE_KNOWN = Selection()
 
 
 class CheckRunner:
@@ -49,7 +52,7 @@ class CheckRunner:
         self,
         choice: BackendChoice,
         backend: Executor,
-        deviations: Sequence[Deviation] = (),
+        deviations: Selection = _NONE_KNOWN,
         depth: Depth = "standard",
         seed: int = 0,
         shrink_seconds: float = 20,
@@ -69,9 +72,11 @@ class CheckRunner:
         name = _REFERENCE_OF_PROFILE[self.environment.profile]
         self._reference = InlineExecutor(BackendChoice(name, BUILT_IN[name]))
         self.scripts = Scripts(backend, self._reference, timeout)
+        self._evidence = Evidence(self._reference, backend, fixed_count=choice.hardware)
 
     def case_runner(self, check: Check, devices: int) -> CaseRunner:
-        return CaseRunner(check, devices, self._reference, self.backend, self.deviations)
+        """It knows the deviations that need no evidence."""
+        return CaseRunner(check, devices, self._reference, self.backend, self.deviations.assumed)
 
     def run(
         self, check: Check, devices: int, found_one: Callable[[Result], None] = lambda result: None
@@ -82,6 +87,7 @@ class CheckRunner:
         plan = Plan(check, devices, self.environment.profile, cases.claim)
         tally = Tally(cases, plan)
         failures: list[Diagnosis] = []
+        fixed: list[str] = []
 
         def result(status: Status, message: str, failure: Failure | None, whole: bool) -> Result:
             unfinished = [] if whole else tally.unfinished()
@@ -99,6 +105,7 @@ class CheckRunner:
                 failure=failure,
                 findings=tally.findings + unfinished,
                 fed=dict(tally.fed),
+                fixed=fixed,
             )
 
         def on_failure(failure: CaseResult, shrink: Shrinker | None) -> None:
@@ -111,7 +118,7 @@ class CheckRunner:
             failures[-1] = found = diagnose(cases, shrink, failure, self.shrink_seconds)
             # Unless it fails alone, nothing shows that it needs the features of its case.
             least = found.result.job.case if found.recurred and not found.earlier else {}
-            tally.charge(least, found.result.unexplained[0])
+            tally.charge(least, found.result.unexplained[0], shrunk=found.shrunk)
             if failure.kind == "timeout" and len(plan.features(least) - plan.needs) > 1:
                 raise HarnessError("each further case might hang as well")
 
@@ -119,6 +126,7 @@ class CheckRunner:
         try:
             if self.stopped:
                 raise BackendUnavailable(self.stopped)
+            fixed += self._try_deviations(cases)
             self._run_cases(cases, plan, tally, on_failure)
         except Exception as error:
             trouble = self._cause(error)
@@ -131,6 +139,16 @@ class CheckRunner:
             )
         self._notice_death(status, devices)
         return result(status, message, failure, whole=not trouble)
+
+    def _try_deviations(self, cases: CaseRunner) -> Iterator[str]:
+        """Lets `cases` know those that still fail. Yields the fixed ones of its own test."""
+        for entry in self.deviations.on_trial:
+            if cases.check.requirement.id in entry.requirements:
+                found = self._evidence.still_fails(entry, cases.devices)
+                if found:
+                    cases.deviations.append(entry)
+                elif found is False and entry.example.test == cases.check.name:
+                    yield from {entry.id} - self.deviations.later
 
     def _run_cases(
         self,
@@ -155,17 +173,18 @@ class CheckRunner:
                 on_failure(plainer, None)
             return result
 
-        stale = []
-        for deviation in cases.deviations:
-            example = deviation.example
-            if (example.test, example.devices) == (cases.check.name, cases.devices):
-                result = attempt(parse(example.inputs))
-                # An entry is certain on hardware only if it names that kind of device.
-                certain = deviation.device_types or not self.choice.hardware
-                ignored = deviation.kinds == ["zero_sign"] and "signed-zero" not in cases.claim
-                passed = result and not (result.unexplained or deviation.id in result.known)
-                if passed and certain and self.examples_must_fail and not ignored:
-                    stale.append(deviation.id)
+        examples = (*self.deviations.examples, *(entry.example for entry in cases.deviations))
+        here = (cases.check.name, cases.devices)
+        own = dict.fromkeys(each.inputs for each in examples if (each.test, each.devices) == here)
+        results = {inputs: attempt(parse(inputs)) for inputs in own}
+        stale = [
+            entry.id
+            for entry in cases.deviations
+            if (entry.example.test, entry.example.devices) == here
+            and entry in self.deviations.assumed
+            and self.examples_must_fail
+            and _outlived(entry, results[entry.example.inputs], cases)
+        ]
         for drawn in chain(search.stored(), plan.cases(self.depth, self.seed)):
             attempt(drawn.case, drawn)
         # Known deviations could have hidden anything in every case so far.
@@ -247,6 +266,11 @@ class CheckRunner:
                 f"backend {self.choice.name} died in {self._dead_tests} tests in a row, and "
                 f"also when it only placed one tensor: {outcome.summary}\n{outcome.detail}"
             ).strip()
+
+
+def _outlived(entry: Deviation, example: CaseResult | None, cases: CaseRunner) -> bool:
+    ignored = entry.kinds == ["zero_sign"] and "signed-zero" not in cases.claim
+    return bool(example and not (ignored or example.unexplained or entry.id in example.known))
 
 
 def _place_a_tensor(devices: int) -> Program:

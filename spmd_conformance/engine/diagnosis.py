@@ -18,6 +18,7 @@ class Diagnosis(NamedTuple):
     earlier: Sequence[Job] = ()
     """The case fails only after these, in the same worker."""
     recurred: bool = True
+    shrunk: bool = False
 
 
 def diagnose(
@@ -39,9 +40,10 @@ def diagnose(
     if after(()):
         smallest = shrink and _shrink(cases, shrink, failure, deadline)
         if not smallest or smallest == failure.job.case:
-            return Diagnosis(failure)
+            return Diagnosis(failure, shrunk=bool(smallest))
         # Shrinking shares a worker between its tries, so its result must fail alone too.
-        return Diagnosis(after((), smallest) or failure)
+        alone = after((), smallest)
+        return Diagnosis(alone or failure, shrunk=bool(alone))
     if not (earlier and after(earlier)):
         return Diagnosis(failure, recurred=False)
     deadline = time.monotonic() + seconds

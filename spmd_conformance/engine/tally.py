@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from spmd_conformance.cases.choices import Replayed
 from spmd_conformance.cases.features import has_negative_zeros, without
+from spmd_conformance.cases.needs import needed_traits
 from spmd_conformance.cases.types import Case
 from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.engine.case_runner import CaseResult, CaseRunner, HarnessError
@@ -48,7 +50,9 @@ class Tally:
                 case, Mismatch("unsupported", "", result.unsupported), ""
             )
 
-    def charge(self, case: Case, mismatch: Mismatch, deviation: str = "") -> None:
+    def charge(
+        self, case: Case, mismatch: Mismatch, deviation: str = "", shrunk: bool = False
+    ) -> None:
         features = self._features(case, mismatch)
         # What needs more features than this case did is the same finding.
         self.findings = [
@@ -60,7 +64,12 @@ class Tally:
         summary = str(mismatch)[:_MAX_SUMMARY]
         generated = self._runner.check.requirement.area == "programs"
         steps = [step[0] for step in case.get("steps", ())] if generated else []
-        self.findings.append(Finding(sorted(features), mismatch.kind, summary, deviation, steps))
+        finding = Finding(sorted(features), mismatch.kind, summary, deviation, steps)
+        if case and not deviation and mismatch.kind != "unsupported":
+            finding.inputs = repr(case)
+        if shrunk:
+            finding.needs = needed_traits(case, self._plan.draw(Replayed([]), self._plan.needs))
+        self.findings.append(finding)
 
     def charged(self, case: Case, kinds: Iterable[str], deviation: str = "") -> bool:
         """Whether such a failure is already charged to features that this case has."""

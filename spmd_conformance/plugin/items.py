@@ -26,7 +26,7 @@ class Collection:
     def __init__(self, settings: Settings, runner: Executor) -> None:
         self.settings = settings
         environment = runner.description.environment
-        deviations, _ = select(settings.deviation_files, settings.bundled_deviations, environment)
+        deviations = select(settings.deviation_files, settings.bundled_deviations, environment)
         self.checks = CheckRunner(
             settings.choice,
             runner,

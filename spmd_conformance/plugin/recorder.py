@@ -12,8 +12,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from spmd_conformance.deviations.model import Deviation
-from spmd_conformance.deviations.selection import select
+from spmd_conformance.deviations.selection import Selection, select
 from spmd_conformance.errors import InputError
 from spmd_conformance.files import superseded, write_atomically
 from spmd_conformance.plugin.ids import key_of
@@ -46,7 +45,7 @@ class Recorder:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self.settings = config, settings
         self._environment: Environment | None = None
-        self._deviations: list[Deviation] = []
+        self._deviations = Selection()
         self._notes = list(settings.notes)
         self._device_counts = set(settings.device_counts or ())
         self._selected: set[TestKey] = set()
@@ -63,10 +62,10 @@ class Recorder:
         settings = self.settings
         self._environment = environment
         self._device_counts.update(counts or ())
-        self._deviations, notes = select(
+        self._deviations = select(
             settings.deviation_files, settings.bundled_deviations, environment
         )
-        self._notes += notes
+        self._notes += self._deviations.notes
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._config.get_verbosity() >= 0 and not self._config.option.no_header:
             for line in header_lines(environment, sorted(self._device_counts), settings):
@@ -164,12 +163,13 @@ class Recorder:
             summary=schema.summarize(results),
             deviations=[
                 schema.KnownDeviation(d.id, d.reason, d.link, d.limit)
-                for d in self._deviations
+                for d in self._deviations.entries
                 if d.id in seen
             ],
             results=results,
             not_run=sorted(self._selected - set(self._results)),
             stopped=self._stopped and self._public(self._stopped),
+            by_evidence=bool(self._deviations.on_trial),
         )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -31,9 +31,12 @@ class Cause(NamedTuple):
     text: str
 
     @property
+    def is_new(self) -> bool:
+        return not self.worst.deviation and self.worst.kind not in kinds.UNCHECKED
+
+    @property
     def name(self) -> str:
-        new = self.worst.kind not in kinds.UNCHECKED
-        return self.worst.deviation or f"{'NEW ' * new}{self.worst.kind}"
+        return self.worst.deviation or f"{'NEW ' * self.is_new}{self.worst.kind}"
 
     @property
     def in_core(self) -> bool:

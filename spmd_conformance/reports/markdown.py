@@ -46,7 +46,7 @@ def _safe_in_short(overview: Overview) -> list[str]:
 
 def _in_short(answer: Answer) -> list[str]:
     worst = [cause.name for cause in answer.causes[:1] if cause.worst.deviation]
-    new = sum(cause.name.startswith("NEW") for cause in answer.causes)
+    new = sum(cause.is_new for cause in answer.causes)
     count = answer.extent + f", {new} new" * bool(new)
     return [", such as ".join([count, *worst]), *answer.notes]
 

@@ -34,5 +34,6 @@ def joined(parts: Sequence[Report], intended_counts: Iterable[int]) -> Report:
         deviations=sorted({d for part in parts for d in part.deviations if d.id in named}),
         results=[results[key] for key in sorted(results)],
         not_run=sorted(runs.planned_keys(parts[0], counts) - set(results)),
+        by_evidence=any(part.by_evidence for part in parts),
         stopped="; ".join(sorted(stops - {"", _NO_STOP})) or None,
     )

@@ -21,6 +21,7 @@ from spmd_conformance.spec.features import Features
 
 NO_VERDICT, SAFE = "no verdict", "Safe to use"
 
+_BY_EVIDENCE = "This version or device is new to us, so each known deviation was tried"
 _WIDTH = 100
 _CAUSES_ON_A_SCREEN = 3
 
@@ -92,6 +93,8 @@ def overview_of(report: Report) -> Overview:
         )
         if answer.causes or question in (WRONG_VALUES, RAISES, NOT_CHECKED):
             answers.append(answer)
+    if report.by_evidence:
+        answers.append(Answer(_BY_EVIDENCE, [], list(_since_known_versions(report, causes))))
     shown = [fault for fault in faults if fault.must and fault.tried]
     in_core = {fault.requirement.id for fault in shown if not fault.features}
     obstacles = sorted(in_core, key=runs.requirement_order)
@@ -153,6 +156,14 @@ def _areas(report: Report, faults: Sequence[Fault]) -> Iterator[Area]:
         undecided = [name for name in cells if name not in {*safe, *failing}]
         lacking = area in release.features.get(profile, ()) and area not in safe
         yield Area(area, area + f" (but not {area} itself)" * lacking, safe, failing, undecided)
+
+
+def _since_known_versions(report: Report, causes: Sequence[Cause]) -> Iterator[str]:
+    new = sum(cause.is_new for cause in causes)
+    fixed = sorted({name for result in report.results for name in result.fixed})
+    yield f"New: {counted(new, 'cause')}, marked NEW above." if new else "New: nothing."
+    yield f"Fixed: {', '.join(fixed) or 'nothing'}."
+    yield f"Unchanged: {counted(len(report.deviations), 'known deviation')}."
 
 
 def _gaps(report: Report) -> Iterator[str]:

@@ -58,6 +58,10 @@ class Finding(Struct, omit_defaults=True):
     deviation: str = ""
     steps: list[str] = []
     """Of the generated program that went wrong."""
+    inputs: str = ""
+    """The least case, unless a deviation explains it or it does not fail alone."""
+    needs: dict[str, str | bool | int | list[str]] = {}
+    """The traits that shrinking could not take from that case."""
 
 
 class TestKey(Struct, frozen=True, order=True):
@@ -89,6 +93,8 @@ class Result(Struct):
     findings: list[Finding] = []
     fed: dict[str, int] = {}
     """How many of the cases had each feature. Under "core" are those that had none."""
+    fixed: list[str] = []
+    """The known deviations whose examples belong to this test, and no longer fail."""
 
     @property
     def key(self) -> TestKey:
@@ -165,6 +171,8 @@ class Report(Struct, kw_only=True):
     results: list[Result]
     not_run: list[TestKey]
     stopped: str | None = None
+    by_evidence: bool = False
+    """The version or the device is new to us, so known deviations applied only if they recurred."""
     hosts: list[str] = []
     """Their names, if the run had several."""
 

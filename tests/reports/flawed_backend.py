@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+import torch
+
 from spmd_conformance.backends.protocol import Unsupported
 from spmd_conformance.backends.reference import ReferenceBackend
 
@@ -57,3 +59,8 @@ class Swapped(ReferenceBackend):
         pairs = zip(reading.shards, reading.shards[::-1], strict=True)
         shards = (a._replace(data=b.data) if a.data.shape == b.data.shape else a for a, b in pairs)
         return reading._replace(shards=tuple(shards))
+
+
+class NoInt16(ReferenceBackend):
+    def to_device(self, host):
+        return super().to_device(host + 1 if host.dtype == torch.int16 else host)

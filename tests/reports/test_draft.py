@@ -43,16 +43,30 @@ def test_a_run_with_the_draft_knows_its_failures(tmp_path, monkeypatch):
     assert "UNEXPLAINED" in after.output
 
 
+def test_one_entry_names_the_trait_that_many_tests_fail_of(tmp_path):
+    options = ["--spmd-devices=4", "--spmd-backend=flawed_backend:NoInt16"]
+    options += ["-k", "LAYOUT-3 or LAYOUT-6 or test_clone_keeps_sharding or test_deepcopy"]
+    paths = ["test_layout.py", "test_copy.py"]
+    before = run_here(tmp_path, *options, paths=paths)
+    failed = [result for result in before.report.results if result.status == "fail"]
+    assert len({result.requirement for result in failed}) > 2
+
+    _, [entry] = draft(tmp_path, before.report)
+    assert [set(condition) - {"variant"} for condition in entry.conditions] == [
+        {"test", "any.dtype"}
+    ] * len(entry.conditions)
+    assert entry.id.startswith("int16-values-")
+    after = run_here(tmp_path, *options, "--spmd-deviations=known.toml", paths=paths)
+    assert after.code == 0, after.output
+
+
 def test_an_entry_covers_only_what_failed(tmp_path):
     text = 'Error: "a.b" (size 12) \\ [x]* é'
     report = raising(text)
     _, [entry] = draft(tmp_path, report)
     failed = first(report)
-    assert (entry.requirements, entry.versions, entry.device_types) == (
-        ["COPY-1"],
-        "==1.0",
-        ["CPU"],
-    )
+    assert (entry.requirements, entry.device_types) == (["COPY-1"], ["CPU"])
+    assert model.read(tmp_path / "known.toml").seen_versions == ["1.0+vendor"]
     assert entry.covers(facts_of(failed), "raises", text)
     assert entry.covers(facts_of(failed), "raises", text.replace("12", "7"))
     assert not entry.covers(facts_of(failed), "raises", text.replace(".", "-"))
