@@ -23,3 +23,9 @@ def update(tensor, how):
             tensor.logical_not_()
         else:
             tensor.add_(3)
+
+
+def compiler(draw):
+    """Inductor takes seconds for each case, so only a deep run draws it."""
+    others = ["eager-mode"] if draw.gspmd else ["default", "default", "inductor"] * draw.deep
+    return draw.pick(["default", *others], "compiler")

@@ -249,6 +249,27 @@ def test_async_save_of_many_tensors(saved, target):
     return round_trip_of_many(saved, target, asynchronous=True)
 
 
+def rows_of_one_buffer(draw):
+    x = draw.tensor(mesh=draw.mesh(axes=[1, 2]), ranks=[1, 2], split=True, sizes=MEDIUM)
+    return {"x": x._replace(held="plain" if draw.gspmd else "wrapper", memory="contiguous")}
+
+
+@conformance("CKPT-4", rows_of_one_buffer, cases=6)
+def test_tensors_that_share_memory_round_trip(x):
+    """Parts of a flat buffer differ, though a tied weight is one tensor under two names."""
+
+    def body(spmd, buffer, target):
+        first, names = buffer[0], ("first", "second", "tied")
+        spmd.save(dict(zip(names, (first, buffer[1], first), strict=True)), spmd.folder())
+        state = dict(zip(names, target, strict=True))
+        spmd.load(state, spmd.folder())
+        return state
+
+    buffer = x._replace(shape=(2, *x.shape), spec=(None, *x.spec))
+    inputs = {"buffer": buffer, "target": [x.other_values(n) for n in (3, 5, 7)]}
+    return Program(inputs, body, same_values())
+
+
 @conformance("CKPT-9", saved_and_target, cases=6)
 def test_second_save_replaces_the_first(saved, target):
     def body(spmd, saved, target):

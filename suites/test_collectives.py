@@ -163,7 +163,7 @@ def test_reduce_scatter(x, groups, whole_world, op, form, devices, async_op=Fals
     def body(rank, parts, output):
         name = "reduce_scatter" if form == "list" else "reduce_scatter_tensor"
         call(rank, name, groups, async_op, output, parts, getattr(ReduceOp, op))
-        return {"output": output}
+        return {"output": output, "input": parts[0] if form == "list" else parts}
 
     parts = one_part_for_each(partial(operand, x, op), form, groups, devices)
     inputs = {"parts": input_of(x, viewed, parts), "output": output_of(x, viewed)}

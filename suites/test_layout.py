@@ -70,6 +70,23 @@ def test_each_device_holds_its_tile(x):
     return only_placed(x)
 
 
+def placed_twice(draw):
+    return {"x": draw.tensor(fills=["distinct", "subnormal"], sizes=LONG, split=True)}
+
+
+@conformance("LAYOUT-1", placed_twice, cases=16)
+def test_host_tensor_that_is_used_again(x):
+    """As a loader does, which fills one buffer with batch after batch."""
+
+    def body(spmd, buffer, later):
+        first = annotate(spmd, spmd.to_device(buffer), x)
+        spmd.sync()
+        buffer.copy_(later)
+        return {"first": first, "second": annotate(spmd, spmd.to_device(buffer), x)}
+
+    return Program({"buffer": on_host(x), "later": on_host(x.other_values())}, body, same_layout())
+
+
 def partly_replicated(draw):
     mesh = draw.mesh(axes=[2, 3, 4])
     unused = draw.pick([axis for axis, size in enumerate(mesh.shape) if size > 1] or [0])

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 
 from spmd_conformance.cases.draw import FLOATS, LONG, MEDIUM
 from spmd_conformance.programs.calls import one_call
-from spmd_conformance.programs.check import conformance, each
+from spmd_conformance.programs.check import conformance, each, named
 from spmd_conformance.programs.demands import same_layout, same_result, same_values
 from spmd_conformance.programs.inputs import leaf, parameter
 from spmd_conformance.programs.program import Program
 
 from .operands import operands_of
 from .operators import OPERATORS
-from .steps import weighted_sum
+from .steps import compiler, weighted_sum
 from .training import Mlp, TransformerBlock, optimizer_for, train
 
 
@@ -45,8 +45,20 @@ def stored_for_view(x):
     return base, lambda t: t
 
 
+def any_operator_compiled(draw):
+    names = [name for name, about in OPERATORS.items() if draw.profile in about.profiles]
+    return operands_of(draw, draw.pick(names, "operator")) | {"compiler": compiler(draw)}
+
+
+def long_in_every_direction(draw):
+    names = ["matmul", "linear", "addmm", "softmax", "layer_norm", "transpose"]
+    return operands_of(draw, draw.pick(names, "operator"), all_long=True)
+
+
 @for_each_operator
-def test_operator(operator, operands, **given):
+@conformance("OP-1", long_in_every_direction, named("long"), cases=16, min_devices=2)
+@conformance("OP-1", any_operator_compiled, named("compiled"), cases=16, min_devices=2)
+def test_operator(operator, operands, compiler=None, **given):
     about, first = OPERATORS[operator], operands[0]
     arguments = {name: options[0] for name, options in about.arguments.items()} | given
     # Kernels rightly differ in the gradient at a tie, at a NaN and at an infinity.
@@ -55,7 +67,10 @@ def test_operator(operator, operands, **given):
     stored, views = zip(*map(stored_for_view, operands), strict=True)
 
     def body(spmd, x):
-        results = about.call(*(view(t) for view, t in zip(views, x, strict=True)), **arguments)
+        def function(*x):
+            return about.call(*(view(t) for view, t in zip(views, x, strict=True)), **arguments)
+
+        results = (spmd.compile(function, compiler) if compiler else function)(*x)
         if not isinstance(results, dict):
             if results.requires_grad:
                 weighted_sum(spmd, results, first).backward()

@@ -181,6 +181,32 @@ def test_gradients_equal_a_loops(init, xs, body):
     return gradients_of_scan(init, xs, BODIES[body], same_values("close"))
 
 
+def two_precisions(draw):
+    style = {"even": True, "sizes": MEDIUM, "dtypes": ["float32"], "length": draw.pick([3, 9])}
+    case = {
+        name: x._replace(fill="mixed", held="plain") for name, x in aligned(draw, **style).items()
+    }
+    return {**case, "xs": case["xs"]._replace(dtype=draw.dtype(["bfloat16", "float32"]))}
+
+
+@conformance("SCAN-3", two_precisions, cases=4)
+def test_every_leaf_gets_its_gradient(init, xs):
+    """The carry may be wider than the inputs, as a running total is."""
+
+    def step(carry, x):
+        total, last = carry[0] + x[0].type_as(carry[0]), carry[1] * x[1].type_as(carry[1])
+        return (total, last), carry[0] - carry[1]
+
+    def body(spmd, firsts, rows):
+        carry, ys = spmd.scan(step, tuple(firsts), tuple(rows))
+        losses = [weighted_sum(spmd, t, init, salt) for salt, t in enumerate((*carry, ys))]
+        (losses[0] + losses[1] + losses[2]).backward()
+        return {"total": carry[0], **{f"grad {n}": t.grad for n, t in enumerate(firsts + rows)}}
+
+    pairs = ([leaf(x), leaf(x.other_values(2))] for x in (init, xs))
+    return Program(dict(zip(("firsts", "rows"), pairs, strict=True)), body, same_values("close"))
+
+
 @conformance("SCAN-4", lambda draw: aligned(draw, even=True, length=3), cases=4)
 def test_gradients_take_the_inputs_sharding(init, xs):
     return gradients_of_scan(init, xs, BODIES["product"], same_layout("close"))

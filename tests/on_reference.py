@@ -1,11 +1,13 @@
 """Scripts for the bundled reference, which are quick to run, and backends that offer them."""
 
+import inspect
 import logging
 
 import torch
 
 from spmd_conformance import reference
 from spmd_conformance.api import Partial, Strided
+from spmd_conformance.backends import dtensor_styles, xla_styles
 from spmd_conformance.backends.reference import (
     DTensorReferenceBackend,
     ReferenceBackend,
@@ -13,6 +15,12 @@ from spmd_conformance.backends.reference import (
 )
 from spmd_conformance.reference.collectives import Distributed  # noqa: F401 (scripts use it)
 from spmd_conformance.reference.functional import Functional  # noqa: F401
+
+STYLES = [
+    name.replace("_", "-")
+    for module in (dtensor_styles, xla_styles)
+    for name, _ in inspect.getmembers(module, inspect.isfunction)
+]
 
 _PREAMBLE = """\
 import torch
@@ -56,6 +64,12 @@ def templates(profile):
         "group": "$groups[$index]",
         "all_gather": "api.all_gather(communicator, $tensor, $dim, $groups)",
         "functional": "api.Functional(communicator).$name($arguments)",
+        **dict.fromkeys(("compile default", "compile eager-mode"), "$function"),
+        **{
+            f"style {s}": f"def {s.replace('-', '_')}(it, mesh, **options): return it"
+            for s in STYLES
+        },
+        "style gathered": "def gathered(tensors, mesh): return [t.detach().cpu() for t in tensors]",
         "scan": "ref.scan($body, $init, $xs)",
         "scan_layers": "ref.scan_layers($layers, $value)",
         "snapshot": "ref.snapshot($state)",

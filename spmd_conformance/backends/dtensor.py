@@ -15,12 +15,12 @@ import torch.distributed._functional_collectives as funcol
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from spmd_conformance.backends import dtensor_script
-from spmd_conformance.backends.dtensor_programs import DTensorPrograms
+from spmd_conformance.backends.dtensor_programs import DTensorPrograms, their_placements
 from spmd_conformance.backends.protocol import (
     Devices,
     Groups,
@@ -162,13 +162,13 @@ class DTensorBackend(DTensorPrograms):
         return self._rank.to_device(host)
 
     def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
-        return distribute_tensor(tensor, self._mesh(mesh), _placements(mesh.placements(spec)))
+        return distribute_tensor(tensor, self._mesh(mesh), their_placements(mesh.placements(spec)))
 
     def from_local(
         self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
     ) -> Tensor:
         local, stride = self.to_device(tiles[self._rank.index]), torch.empty(shape).stride()
-        where = self._mesh(mesh), _placements(placements)
+        where = self._mesh(mesh), their_placements(placements)
         return DTensor.from_local(local, *where, shape=torch.Size(shape), stride=stride)
 
     def read(self, tensor: Tensor) -> Reading:
@@ -197,7 +197,7 @@ class DTensorBackend(DTensorPrograms):
         return tuple(map(ours, tensor.placements))
 
     def redistribute(self, tensor: Any, mesh: MeshCase, placements: Placements) -> Tensor:
-        return tensor.redistribute(self._mesh(mesh), _placements(placements))
+        return tensor.redistribute(self._mesh(mesh), their_placements(placements))
 
     def full_tensor(self, tensor: Any) -> Tensor:
         return self.to_host(tensor)
@@ -229,17 +229,6 @@ class DTensorBackend(DTensorPrograms):
             self.load(target, folder)
 
         return restore
-
-
-def _placements(placements: Placements) -> list[Any]:
-    def theirs(placement: Any) -> Any:
-        if isinstance(placement, types.Partial):
-            return Partial(placement.op)
-        if isinstance(placement, types.Strided):
-            return _StridedShard(placement.dim, split_factor=placement.split_factor)
-        return Replicate() if placement is None else Shard(placement)
-
-    return list(map(theirs, placements))
 
 
 def _reduction(placement: Partial) -> str:

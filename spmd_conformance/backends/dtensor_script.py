@@ -1,5 +1,7 @@
 """DTensor's calls, as a script spells them."""
 
+from spmd_conformance.backends import dtensor_programs
+
 _PREAMBLE = """\
 import os
 import tempfile
@@ -31,6 +33,7 @@ def source(device: str, process_group: str) -> dict[str, str]:
     ).replace("\n    \n", "\n")
     moved = "" if on_cpu else f".to({device!r})"
     return {
+        **dtensor_programs.script_source(device),
         "preamble": _PREAMBLE,
         "spmd": frame,
         "ranks": frame,

@@ -187,9 +187,22 @@ class Backend:
         """
         raise Unsupported("to_local_by_rank is not implemented")
 
+    def fell_back(self) -> bool:
+        """Whether the host ran an operator in place of the devices, since this was last asked."""
+        return False
+
     def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
         """`compiler` is "default" for the backend's usual one, or a backend of `torch.compile`."""
         raise Unsupported("compile is not implemented")
+
+    def distribute(
+        self, style: str, subject: Any, mesh: MeshCase, options: Mapping[str, Any]
+    ) -> Any:
+        """Hands a model, function, batch or tensor to one of the backend's parallel interfaces.
+
+        What comes back computes the same as `subject`. docs/backends.md lists the styles.
+        """
+        raise Unsupported("distribute is not implemented")
 
     def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
         """Calls `function` on this process's ranks, and returns their results on the host."""

@@ -1,6 +1,6 @@
 """The bundled reference implementation as a backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -127,6 +127,11 @@ class ReferenceBackend(Backend):
 
     def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
         return function
+
+    def distribute(
+        self, style: str, subject: Any, mesh: MeshCase, options: Mapping[str, Any]
+    ) -> Any:
+        return [tensor.detach().cpu() for tensor in subject] if style == "gathered" else subject
 
     def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
         results = reference.run_ranks(self._all.size, lambda end: function(ReferenceRank(end)))

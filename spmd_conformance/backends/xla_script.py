@@ -1,5 +1,7 @@
 """torch_xla's calls, as a script spells them."""
 
+from spmd_conformance.backends import xla_programs
+
 _IMPORTS = """\
 import torch
 import torch.distributed as dist
@@ -75,6 +77,7 @@ _SYNC = "torch_xla.sync(wait=True)"
 _WRAPPER = "xs.xla_sharding.wrap_as_sharded_tensor($tensor)"
 
 _CALLS = {
+    **xla_programs.script_source(),
     "spmd": "torch_xla.runtime.use_spmd()\n$body",
     "mesh": "xs.Mesh($ids, $shape, $names)",
     "to_device": "$host.to('xla')",

@@ -44,11 +44,16 @@ class Draw:
     """It draws only the features that are `allowed`, unless a test leaves it no other option."""
 
     def __init__(
-        self, choices: Choices, devices: int, profile: Profile, allowed: Features = EVERYTHING
+        self,
+        choices: Choices,
+        devices: int,
+        profile: Profile,
+        allowed: Features = EVERYTHING,
+        deep: bool = False,
     ) -> None:
         self._below, self.together = choices.below, choices.together
         self.devices, self.profile, self.allowed = devices, profile, allowed
-        self.gspmd = profile == GSPMD
+        self.gspmd, self.deep = profile == GSPMD, deep
 
     def integer(self, low: int, high: int) -> int:
         return low + self._below(high - low + 1)

@@ -10,7 +10,8 @@ from spmd_conformance.spec.profiles import GSPMD, Profile
 
 
 def features_of(case: Case, profile: Profile) -> Features:
-    found: set[str | None] = set()
+    found: set[str | None] = {"compile" if case.get("compiler") else None}
+    found.add("second-derivative" if "twice" in map(case.get, ("backward", "gradients")) else None)
     for leaf in leaves(list(case.values())):
         if isinstance(leaf, str):  # A dtype to cast to, or a step such as "scan".
             found.add(OF_DTYPE.get(leaf, leaf if leaf in ("scan", "to_local") else None))

@@ -71,6 +71,8 @@ class TensorCase(NamedTuple):
     """If above 1, the first mesh axis splits its dimension in strides."""
     memory: str = "contiguous"
     """Or the kind of view that it is: see `values.as_view`."""
+    data: tuple[float, ...] = ()
+    """For the fill "sample": its elements, in order."""
 
     def __repr__(self) -> str:
         fields = [

@@ -36,6 +36,8 @@ def values(case: TensorCase) -> Tensor:
     masked    logits between -100 and 100, of which some are -inf; `logits` has none
     halves    multiples of 0.5 from -3.5 to 4: zeros, ties, and halves to round
     offset    as `mixed`, around a mean whose square swallows their variance
+    subnormal floats from the least that the dtype holds upwards; for integers, as `distinct`
+    sample    the case's own `data`. Where they run out they repeat, floats a little smaller
     """
     if case.memory == "expanded" and case.shape and case.shape[0] > 1:
         row = values(case._replace(shape=(1, *case.shape[1:]), memory="contiguous"))
@@ -65,6 +67,8 @@ def as_view(case: TensorCase, whole: Tensor, move: Callable[[Tensor], Tensor]) -
 
 
 def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
+    if case.fill == "sample":
+        return _sample(case.data, dtype, count)
     position = torch.arange(case.salt * 37, case.salt * 37 + count)
     if dtype == torch.bool:
         return (position * position + position // 3) % 7 % 2
@@ -72,7 +76,10 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
         return torch.arange(count) / max(count, 1) + (0.5 + case.salt % 8 / 16)
     if case.fill == "extreme":
         return _extreme(position, dtype)
-    if case.fill == "distinct":
+    if case.fill == "subnormal" and dtype.is_floating_point:
+        least = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+        return ((position % 101 + 1) * (1 - position % 2 * 2)).double() * least
+    if case.fill in ("distinct", "subnormal"):
         period = {1: 113, 2: 251}.get(dtype.itemsize, 1_000_003)
         return (position % period + 1) * (1 - position % 2 * 2)
     if case.fill in ("small", "positive", "halves"):
@@ -100,6 +107,16 @@ def _flat(case: TensorCase, dtype: torch.dtype, count: int) -> Tensor:
         return unit * 2 + (torch.finfo(dtype).eps ** -0.5 // 1)
     scale, shift = _RANGES[case.fill]
     return unit * scale + shift
+
+
+def _sample(data: tuple[float, ...], dtype: torch.dtype, count: int) -> Tensor:
+    given = torch.tensor(list(data), dtype=dtype)
+    if count == len(data):
+        return given
+    repeated = given.repeat(count // len(data) + 1)[:count]
+    return (
+        repeated * (1 - torch.arange(count) / (8 * count)) if dtype.is_floating_point else repeated
+    )
 
 
 def _extreme(position: Tensor, dtype: torch.dtype) -> Tensor:

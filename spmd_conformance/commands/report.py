@@ -4,10 +4,15 @@ import argparse
 
 from spmd_conformance.commands.arguments import emit, protect, user_path, word
 from spmd_conformance.errors import InputError
-from spmd_conformance.reports import markdown, storage
+from spmd_conformance.reports import markdown, operator_table, storage
 from spmd_conformance.reports.pages import report_page
 
 _FORMAT_OF_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown"}
+_AS_LINES = {
+    "markdown": markdown.job_summary,
+    "scoreboard": markdown.scoreboard,
+    "operators": operator_table.table,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--format",
         type=word,
-        choices=["html", "markdown", "scoreboard"],
-        help="a web page, a job summary, or only its table (default: as the suffix of --out "
+        choices=["html", *_AS_LINES],
+        help="a web page, a job summary, only its table, or a table of the operators "
+        "(default: as the suffix of --out "
         "says, or markdown without --out)",
     )
 
@@ -34,6 +40,5 @@ def run(arguments: argparse.Namespace) -> int:
     if kind == "html":
         emit(report_page(reports), out)
     else:
-        lines = markdown.job_summary if kind == "markdown" else markdown.scoreboard
-        emit("\n".join(lines(reports)) + "\n", out)
+        emit("\n".join(_AS_LINES[kind](reports)) + "\n", out)
     return 0

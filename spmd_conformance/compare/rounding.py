@@ -111,6 +111,8 @@ class _Noise(TorchDispatchMode):
     def _moved(self, tensor: Tensor) -> Tensor:
         if not (self._sample and tensor.dtype == torch.float64):
             return tensor
+        if tensor._is_zerotensor():  # Second derivatives use these, which have no memory to read.
+            return tensor
         plain = tensor.detach()
         # From the bits, so that equal elements move alike and ties stay ties.
         mixed = plain.view(torch.int64) + self._sample

@@ -31,6 +31,12 @@ class CaseResult(NamedTuple):
     known: dict[str, Mismatch]
     """A mismatch for each deviation that explains one."""
     unsupported: str | None = None
+    standing: str | None = None
+    """What the case says of its operator, if that is outside the core."""
+
+    @property
+    def mismatches(self) -> list[Mismatch]:
+        return [*self.unexplained, *self.known.values()]
 
     @property
     def kind(self) -> str | None:
@@ -38,9 +44,8 @@ class CaseResult(NamedTuple):
 
     @property
     def compared(self) -> bool:
-        mismatches = (*self.unexplained, *self.known.values())
         return self.unsupported is None and not any(
-            m.kind in ("crash", "timeout") for m in mismatches
+            m.kind in ("crash", "timeout") for m in self.mismatches
         )
 
 

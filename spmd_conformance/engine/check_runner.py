@@ -24,6 +24,7 @@ from spmd_conformance.engine.diagnosis import Diagnosis, Shrinker, diagnose
 from spmd_conformance.engine.evidence import Evidence
 from spmd_conformance.engine.executors import Executor, InlineExecutor
 from spmd_conformance.engine.messages import explain, failure_of, heading
+from spmd_conformance.engine.operator_survey import runner_for
 from spmd_conformance.engine.outcomes import Failed
 from spmd_conformance.engine.scripts import Scripts
 from spmd_conformance.engine.search import Search
@@ -76,7 +77,8 @@ class CheckRunner:
 
     def case_runner(self, check: Check, devices: int) -> CaseRunner:
         """It knows the deviations that need no evidence."""
-        return CaseRunner(check, devices, self._reference, self.backend, self.deviations.assumed)
+        known = self.deviations.assumed
+        return runner_for(check)(check, devices, self._reference, self.backend, known)
 
     def run(
         self, check: Check, devices: int, found_one: Callable[[Result], None] = lambda result: None
@@ -106,6 +108,7 @@ class CheckRunner:
                 findings=tally.findings + unfinished,
                 fed=dict(tally.fed),
                 fixed=fixed,
+                operators=dict(sorted(tally.operators.items())),
             )
 
         def on_failure(failure: CaseResult, shrink: Shrinker | None) -> None:

@@ -73,7 +73,9 @@ def _shrink(cases: CaseRunner, shrink: Shrinker, failure: CaseResult, deadline: 
         if time.monotonic() > deadline:
             raise _OutOfTime
         if (key := repr(case)) not in answers:
-            answers[key] = cases.run(case).kind == failure.kind
+            # Another operator's failure is another bug.
+            alike = case.get("operator") == failure.job.case.get("operator")
+            answers[key] = alike and cases.run(case).kind == failure.kind
         least = case if answers[key] else least
         return answers[key]
 

@@ -6,8 +6,9 @@ from itertools import islice
 from spmd_conformance.cases.notation import parse
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.deviations.model import Deviation
-from spmd_conformance.engine.case_runner import CaseResult, CaseRunner
+from spmd_conformance.engine.case_runner import CaseResult
 from spmd_conformance.engine.executors import Executor, InlineExecutor
+from spmd_conformance.engine.operator_survey import runner_for
 from spmd_conformance.programs.plan import Plan
 
 _MAX_STAND_INS = 30
@@ -35,7 +36,7 @@ class Evidence:
         example, profile = entry.example, self._backend.description.environment.profile
         check, case = all_checks()[example.test], parse(example.inputs)
         count = devices if self._fixed_count else example.devices
-        cases = CaseRunner(check, count, self._reference, self._backend, [entry])
+        cases = runner_for(check)(check, count, self._reference, self._backend, [entry])
         plan = Plan(check, count, profile, cases.claim)
         if count == example.devices and plan.features(case) <= cases.claim:
             if (result := cases.run(case)).unsupported is None:

@@ -11,6 +11,7 @@ from spmd_conformance.compare.mismatches import Mismatch
 from spmd_conformance.engine.case_runner import CaseResult, CaseRunner, HarnessError
 from spmd_conformance.programs.plan import Plan
 from spmd_conformance.reports.schema import Finding
+from spmd_conformance.spec import operators
 from spmd_conformance.spec.features import CORE, Features
 
 _MAX_SUMMARY = 200
@@ -23,12 +24,16 @@ class Tally:
         self.known: dict[str, CaseResult] = {}
         self.unsupported: str | None = None
         self.findings: list[Finding] = []
+        self.operators: dict[str, str] = {}
         self._runner, self._plan = cases, plan
         self._cases: list[Case] = []
         self._least_cover: int | None = None
 
     def count(self, result: CaseResult) -> None:
         case = result.job.case
+        if standing := result.standing:
+            name = case["operator"]
+            self.operators[name] = operators.worst(standing, self.operators.get(name, standing))
         if result.compared and repr(case) not in self.compared:
             self.compared.add(repr(case))
             self.fed.update(self._plan.features(case) or [CORE])
@@ -53,18 +58,20 @@ class Tally:
     def charge(
         self, case: Case, mismatch: Mismatch, deviation: str = "", shrunk: bool = False
     ) -> None:
-        features = self._features(case, mismatch)
+        features, operator = self._features(case, mismatch), self._operator(case, deviation)
+        operator *= mismatch.kind != "unsupported"
         # What needs more features than this case did is the same finding.
         self.findings = [
             finding
             for finding in self.findings
-            if (finding.kind, finding.deviation) != (mismatch.kind, deviation)
+            if (finding.kind, finding.deviation, finding.operator)
+            != (mismatch.kind, deviation, operator)
             or not features <= set(finding.features)
         ]
         summary = str(mismatch)[:_MAX_SUMMARY]
         generated = self._runner.check.requirement.area == "programs"
         steps = [step[0] for step in case.get("steps", ())] if generated else []
-        finding = Finding(sorted(features), mismatch.kind, summary, deviation, steps)
+        finding = Finding(sorted(features), mismatch.kind, summary, deviation, steps, operator)
         if case and not deviation and mismatch.kind != "unsupported":
             finding.inputs = repr(case)
         if shrunk:
@@ -77,6 +84,7 @@ class Tally:
         return any(
             finding.kind in kinds
             and finding.deviation == deviation
+            and finding.operator in ("", self._operator(case, deviation))
             and features >= {*finding.features}
             for finding in self.findings
         )
@@ -87,6 +95,11 @@ class Tally:
         parts = [set()] if CORE in left else [{feature} for feature in left]
         summary = "not all of its cases ran"
         return [Finding(sorted(self._plan.needs | part), "unfinished", summary) for part in parts]
+
+    def _operator(self, case: Case, deviation: str) -> str:
+        """A new failure of one operator in a survey says nothing of the others."""
+        surveyed = self._runner.check.requirement.id == operators.SURVEYED_BY
+        return case.get("operator", "") if surveyed and not deviation else ""
 
     def _features(self, case: Case, mismatch: Mismatch) -> Features:
         signed = {"signed-zero"} if mismatch.kind == "zero_sign" else set()

@@ -6,6 +6,9 @@ Match = Literal["bits", "exact", "close"]
 """bits: data movement, where even the sign of zero survives. exact: arithmetic on small integers,
 equal as numbers. close: other arithmetic, equal but for rounding."""
 
+BY_FALLBACK = "by CPU fallback"
+"""An output of this name, which is None, says that the backend left an operator to the host."""
+
 
 class Demand(NamedTuple):
     output: Literal["tensor", "host tensor", "label", "snapshot", "result", "attempt"]

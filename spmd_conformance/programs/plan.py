@@ -51,12 +51,13 @@ class Plan:
         """The parts of the plan that `cases` has not finished."""
         self._seeded = random.Random()
         self._seen: set[str] = set()
+        self._deep = False
 
     def features(self, case: Case) -> Features:
         return features_of(case, self._profile) | self.needs
 
     def draw(self, choices: Choices, allowed: Features) -> Case:
-        return self._check.draw(Draw(choices, self._devices, self._profile, allowed))
+        return self._check.draw(Draw(choices, self._devices, self._profile, allowed, self._deep))
 
     def cases(self, depth: Depth, seed: int) -> Iterator[Drawn]:
         """All are distinct. Quick depth has too few for a plan, and takes mixtures alone."""
@@ -64,6 +65,7 @@ class Plan:
         count = case_count(check.weight, depth, self._devices)
         planned = 0 if depth == "quick" else math.ceil(count * _CORE_SHARE)
         self._seen.clear()
+        self._deep = depth == "deep"
         self._seeded.seed(f"{seed} {check.name} {self._devices}")
         fixed = random.Random(f"{check.name} {self._devices}")
         for number in range(1, planned + 1):

@@ -1,12 +1,12 @@
 """The oracle for arithmetic: a backend on which nothing is sharded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from spmd_conformance import reference
 from spmd_conformance.backends.protocol import Backend, RankFunction, Setup, State
@@ -50,6 +50,13 @@ class Unsharded(Backend):
 
     def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
         return function
+
+    def distribute(
+        self, style: str, subject: Any, mesh: MeshCase, options: Mapping[str, Any]
+    ) -> Any:
+        if isinstance(subject, torch.nn.Module):
+            return subject.to(self._prepare(torch.zeros(())).dtype)
+        return tree_map_only(Tensor, self._prepare, subject)
 
     def on_every_rank(self, function: RankFunction) -> dict[int, dict[str, Tensor]]:
         def on_one(communicator: reference.Communicator) -> dict[str, Tensor]:

@@ -122,6 +122,8 @@ class ShardedTensor(torch.Tensor):
         kwargs = kwargs or {}
         if op is aten.detach.default:
             return ShardedTensor(args[0].buffers, args[0])
+        if kwargs.get("device") == torch.device("meta"):  # Autograd asks so for a result's shape.
+            return op(args[0].full_tensor(), *args[1:], **kwargs)
         if op.is_view:
             base = args[0]
             geometry = base._view_of(torch.empty(base.buffers.shape, dtype=base.dtype))
@@ -161,13 +163,14 @@ def redistribute(tensor: ShardedTensor, sharding: Sharding) -> ShardedTensor:
 
 class _Redistribute(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: ShardedTensor, sharding: Sharding | None) -> torch.Tensor:
-        ctx.sharding, whole = tensor.sharding.reduced, tensor.full_tensor()
+    def forward(ctx: Any, tensor: torch.Tensor, sharding: Sharding | None) -> torch.Tensor:
+        ctx.sharding = tensor.sharding.reduced if isinstance(tensor, ShardedTensor) else None
+        whole = whole_value(tensor)
         return ShardedTensor(Buffers.scatter(whole, sharding)) if sharding else whole.clone()
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[ShardedTensor, None]:
-        return ShardedTensor(Buffers.scatter(whole_value(gradient), ctx.sharding)), None
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return _Redistribute.apply(gradient, ctx.sharding), None
 
 
 def whole_value(tensor: torch.Tensor) -> torch.Tensor:

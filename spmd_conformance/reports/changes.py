@@ -8,6 +8,7 @@ from spmd_conformance.reports import kinds, runs
 from spmd_conformance.reports.listing import Group, Item, listing
 from spmd_conformance.reports.schema import FAILING, Report, Result
 from spmd_conformance.reports.text import markdown_code, printable
+from spmd_conformance.spec.operators import RIGHT, WRONG
 
 Heading = Literal[
     "Regressions",
@@ -44,6 +45,10 @@ def changes_between(old: Report, new: Report) -> list[Change]:
             changes.append(Change("Newly checked", _item(new, now, now.status)))
             continue
         was = before[key]
+        if was.operators and now.operators:
+            changes += _of_operators(was, now, same_cases)
+            if {was.status, now.status}.isdisjoint(FAILING):
+                continue  # Its samples are torch's own, and differ from version to version.
         # Which tests meet a bug varies with the seed, so only its presence in the run counts.
         gained, lost = set(now.deviations) - old_bugs, set(was.deviations) - new_bugs
         other_kind = kinds.kind_of(was, old) != kinds.kind_of(now, new)
@@ -63,6 +68,20 @@ def changes_between(old: Report, new: Report) -> list[Change]:
                 report, result = (old, was) if now.status == "pass" else (new, now)
                 changes.append(Change(heading, _item(report, result, state)))
     return changes
+
+
+def _of_operators(was: Result, now: Result, same_cases: bool) -> Iterator[Change]:
+    for name, standing in now.operators.items():
+        earlier = was.operators.get(name, standing)
+        if earlier != standing:
+            heading: Heading = "Changed, still not passing"
+            if earlier == RIGHT or standing == WRONG:
+                heading = "Regressions"
+            elif standing == RIGHT:
+                heading = "Fixes" if same_cases else "Passing, but not shown to be fixed"
+            kind = "wrong values" if WRONG in (earlier, standing) else "exception"
+            group = Group(kinds.WORST_FIRST.index(kind), "operator", name)
+            yield Change(heading, Item(group, now.key, "changed", f"{earlier} -> {standing}"))
 
 
 def _heading(

@@ -58,6 +58,8 @@ class Finding(Struct, omit_defaults=True):
     deviation: str = ""
     steps: list[str] = []
     """Of the generated program that went wrong."""
+    operator: str = ""
+    """Which one, in a test of the operators outside the core."""
     inputs: str = ""
     """The least case, unless a deviation explains it or it does not fail alone."""
     needs: dict[str, str | bool | int | list[str]] = {}
@@ -95,6 +97,8 @@ class Result(Struct):
     """How many of the cases had each feature. Under "core" are those that had none."""
     fixed: list[str] = []
     """The known deviations whose examples belong to this test, and no longer fail."""
+    operators: dict[str, str] = {}
+    """For each operator outside the core that the test drew, the worst that its cases showed."""
 
     @property
     def key(self) -> TestKey:

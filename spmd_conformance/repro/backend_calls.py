@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from inspect import signature
+from inspect import isfunction, signature
 from string import Template
 from typing import Any
 
@@ -23,32 +23,34 @@ _NAME_OF_RESULT = {"placements": "placements", "snapshot": "snapshot"}
 class Speller:
     def __init__(self, templates: Mapping[str, str], tape: Tape, devices: int) -> None:
         self._templates, self.tape, self._devices = templates, tape, devices
-        self._meshes: dict[MeshCase, str] = {}
+        self._meshes: dict[tuple[MeshCase, str], str] = {}
 
-    def __call__(self, call: str, /, **values: Any) -> str:
+    def template(self, call: str) -> str:
         if call not in self._templates:
             raise NoScript(f"the adapter's `script_source` has no entry {call!r}")
-        text = self._templates[call]
+        return self._templates[call]
+
+    def __call__(self, call: str, /, **values: Any) -> str:
+        text = self.template(call)
         if "$placements" in text:
             given = values.get("placements") or values["mesh"].placements(values["spec"])
             values["placements"] = Source(placements_text(given))
         if "mesh" in values:
-            values["mesh"] = self._mesh(values["mesh"])
+            values["mesh"] = self.mesh(values["mesh"])
         used = {name: self.tape.source(v) for name, v in values.items() if f"${name}" in text}
         return Template(text).substitute(used, devices=self._devices)
 
-    def _mesh(self, mesh: MeshCase) -> Source:
-        if mesh not in self._meshes:
+    def mesh(self, mesh: MeshCase, of_a_style: bool = False) -> Source:
+        call = "mesh of a style" if of_a_style and "mesh of a style" in self._templates else "mesh"
+        if (mesh, call) not in self._meshes:
             grid = list(mesh.devices)
             for size in reversed(mesh.shape[1:]):
                 grid = [grid[at : at + size] for at in range(0, len(grid), size)]  # type: ignore[misc]
-            code = self(
-                "mesh", ids=list(mesh.devices), shape=mesh.shape, names=mesh.names, grid=grid
-            )
-            self._meshes[mesh] = variable = self.tape.variable("mesh")
+            code = self(call, ids=list(mesh.devices), shape=mesh.shape, names=mesh.names, grid=grid)
+            self._meshes[mesh, call] = variable = self.tape.variable("mesh")
             self.tape.kept.add(variable)
             self.tape.do(f"{variable} = {code}")
-        return Source(self._meshes[mesh])
+        return Source(self._meshes[mesh, call])
 
 
 class RecordedBackend:
@@ -89,6 +91,9 @@ class RecordedBackend:
         self._tape.know(path, f"folder + {f'/{name}'!r}")
         return path
 
+    def fell_back(self) -> bool:
+        return False
+
     def load(self, state: State, folder: Any) -> None:
         self._call("load", self._named(state), folder)
 
@@ -110,18 +115,54 @@ class RecordedBackend:
         return {self._rank: self._run(code, lambda: on_reference()[self._rank], "local")}
 
     def scan(self, body: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
-        tape, name = self._tape, self._tape.variable("step")
         with self._calls.paused():
             arguments = tree_map(Tensor.detach, init), tree_map(lambda rows: rows[0], xs)
-        parameters = [tape.variable("carry"), tape.variable("x")]
-        for argument, parameter in zip(arguments, parameters, strict=True):
+        name = self._define("step", body, dict(zip(("carry", "x"), arguments, strict=True)))
+        code = self._spell("scan", body=name, init=init, xs=xs)
+        return self._run(code, partial(self._reference.scan, body, init, xs), "scanned")
+
+    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+        def call(*arguments: Tensor) -> Any:
+            with self._calls.paused():
+                stand_ins = {
+                    name: t.clone() for name, t in zip("abcdefgh", arguments, strict=False)
+                }
+            name = self._define("function", function, stand_ins)
+            compiled = self._spell(f"compile {compiler}", function=name)
+            code = f"{compiled}({self._tape.arguments(arguments, {})})"
+            return self._run(code, partial(function, *arguments))
+
+        return call
+
+    def distribute(self, style: str, subject: Any, mesh: MeshCase, options: dict[str, Any]) -> Any:
+        tape, definitions = self._tape, self._calls.definitions
+        source = self._spell.template(f"style {style}")
+        name = style.replace("-", "_")
+        definitions.copied[name] = source
+        if isfunction(subject):
+            tape.know(subject, definitions.refer(subject))
+        given = {
+            key: Source(placements_text(value)) if key.endswith("placements") else value
+            for key, value in options.items()
+        }
+        arguments = tape.arguments([subject, self._spell.mesh(mesh, of_a_style=True)], given)
+        # The reference returns its subject, and a function must keep its own name.
+        twin = partial(subject) if isfunction(subject) else subject
+        on_reference = partial(self._reference.distribute, style, twin, mesh, options)
+        is_model = isinstance(subject, torch.nn.Module)
+        return self._run(f"{name}({arguments})", on_reference, "model" if is_model else "t")
+
+    def _define(self, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> Source:
+        """Records a call of `function` as a function of the script."""
+        tape, name = self._tape, self._tape.variable(name)
+        parameters = list(map(tape.variable, arguments))
+        for argument, parameter in zip(arguments.values(), parameters, strict=True):
             tape.know(argument, parameter)
         outside, tape.lines = tape.lines, []
-        tape.do(f"return {tape.source(body(*arguments))}")
+        tape.do(f"return {tape.source(function(*arguments.values()))}")
         inside, tape.lines = "\n".join(line.code for line in tape.lines), outside
         tape.do(f"def {name}({', '.join(parameters)}):\n{textwrap.indent(inside, '    ')}")
-        code = self._spell("scan", body=Source(name), init=init, xs=xs)
-        return self._run(code, partial(self._reference.scan, body, init, xs), "scanned")
+        return Source(name)
 
 
 class RecordedRank:

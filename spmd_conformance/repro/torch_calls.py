@@ -29,7 +29,7 @@ class Absent:
 class TorchCalls(TorchFunctionMode):
     def __init__(self, tape: Tape, definitions: Definitions) -> None:
         super().__init__()
-        self._tape, self._definitions = tape, definitions
+        self._tape, self.definitions = tape, definitions
         self.is_paused = False
         self.constants: dict[str, int] = {}
         """For each variable that is made from nothing but numbers, the length of its source."""
@@ -98,9 +98,9 @@ class TorchCalls(TorchFunctionMode):
         if tape.knows(function):
             callee = tape.source(function)
         elif owner is None:
-            callee = self._definitions.refer(function)
+            callee = self.definitions.refer(function)
         else:
-            base = tape.source(owner) if tape.knows(owner) else self._definitions.refer(owner)
+            base = tape.source(owner) if tape.knows(owner) else self.definitions.refer(owner)
             callee = f"{base}.{function.__name__}"
         code = f"{callee}({tape.arguments(args, kwargs)})"
         if result is None:

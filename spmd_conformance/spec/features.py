@@ -31,6 +31,13 @@ FEATURES = {
     "reduce-avg": "`ReduceOp.AVG`",
     "reduce-bitwise": "`ReduceOp.BAND`, `BOR` and `BXOR`",
     "functional-collectives": "the collectives that return a new tensor, and their gradients",
+    "compile": "code under `torch.compile`, and in torch_xla's eager mode",
+    "second-derivative": "gradients of gradients",
+    "local-code": "code on each device's own part: `local_map`, `from_local`, manual sharding",
+    "sub-meshes": "dtensor: tensors on one axis of a mesh, or on a flattened mesh",
+    "fsdp": "fully sharded models, and input loaders",
+    "tensor-parallel": "models whose layers are split, with sequence and loss parallelism",
+    "more-operators": "the operators outside the core",
 }
 EVERYTHING: Features = frozenset(FEATURES)
 

@@ -16,6 +16,7 @@ _AREA_OF_PREFIX = {
     "CKPT": "checkpoint",
     "PROG": "programs",
     "OP": "propagation",
+    "TRAIN": "training",
 }
 AREAS = tuple(_AREA_OF_PREFIX.values())
 
@@ -30,6 +31,11 @@ _ABOUT_FEATURE = {
     "reduce-avg": ["COLL-19"],
     "reduce-bitwise": ["COLL-20"],
     "functional-collectives": ["COLL-21", "COLL-22"],
+    "local-code": ["LOCAL-10", "LOCAL-11", "LOCAL-12"],
+    "more-operators": ["OP-5"],
+    "sub-meshes": ["LOCAL-13"],
+    "fsdp": ["TRAIN-1", "TRAIN-3", "TRAIN-4", "TRAIN-5"],
+    "tensor-parallel": ["TRAIN-2", "TRAIN-3", "TRAIN-4"],
 }
 
 SPLIT_OFF = {"LAYOUT-7": "LAYOUT-17", "CKPT-3": "CKPT-11"}
@@ -131,6 +137,13 @@ _DCP_SAVER = f"{_TORCH_SOURCE}/distributed/checkpoint/state_dict_saver.py"
 _DCP_FILES = f"{_TORCH_SOURCE}/distributed/checkpoint/filesystem.py"
 _DCP_PLANNER = f"{_TORCH_SOURCE}/distributed/checkpoint/default_planner.py"
 
+_LOCAL_MAP = f"{_TORCH_SOURCE}/distributed/tensor/experimental/_func_map.py"
+_DEVICE_MESH = f"{_TORCH_SOURCE}/distributed/device_mesh.py"
+_FSDP = f"{_TORCH}/docs/source/distributed.fsdp.fully_shard.md"
+_TENSOR_PARALLEL = f"{_TORCH}/docs/source/distributed.tensor.parallel.md"
+_STATE_DICT = f"{_TORCH_SOURCE}/distributed/checkpoint/state_dict.py"
+_XLA_FSDP = f"{_XLA_SOURCE}/torch_xla/experimental/spmd_fully_sharded_data_parallel.py"
+
 _G: tuple[Profile, ...] = (GSPMD,)
 _D: tuple[Profile, ...] = (DTENSOR,)
 _R = _requirement
@@ -192,6 +205,16 @@ _ALL = (
        _DTENSOR, _D),
     _R("LOCAL-9", "MUST", "A gradient through `to_local` keeps the tensor's placements, or "
        "is the sum over replicas if `grad_placements` says `Partial`.", _DTENSOR, _D),
+    _R("LOCAL-10", "MUST", "`from_local` of what `to_local` gave is the same tensor, and passes "
+       "its gradient on.", _DTENSOR, _D),
+    _R("LOCAL-11", "MUST", "A function that `local_map` or manual sharding applies to each "
+       "device's parts gives the result of the unsharded function.",
+       _SHARDING, dtensor=Basis("MUST", _LOCAL_MAP, "experimental")),
+    _R("LOCAL-12", "MUST", "An annotation inside a function changes neither its values nor its "
+       "gradients.", _SHARDING, _G),
+    _R("LOCAL-13", "MUST", "A tensor on one axis of a mesh, on a flattened mesh, or on the mesh "
+       "that was flattened keeps its values and gradients when it is redistributed.",
+       _DEVICE_MESH, _D, standing="private"),
 
     _R("COPY-1", "MUST", "`clone` has its source's values and sharding.",
        _COPY_COMMIT, dtensor=Basis("MUST", _DTENSOR)),
@@ -295,6 +318,11 @@ _ALL = (
     _R("PROG-1", "MUST", "After any sequence of supported steps, every live tensor has the "
        "values of the unsharded program, and any layout that a requirement fixes.",
        _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
+    _R("PROG-2", "MUST", "A chain of operators gives the values and gradients of the unsharded "
+       "chain, whatever one of them leaves pending for the next.",
+       _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
+    _R("PROG-3", "MUST", "The gradient of a gradient is that of the unsharded computation.",
+       _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
 
     _R("OP-1", "MUST", "An operator on sharded tensors gives the values and gradients of the "
        "unsharded operator.", _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
@@ -306,6 +334,23 @@ _ALL = (
        _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR)),
     _R("OP-4", "MUST", "A random operator gives each shard numbers of its own, and all replicas "
        "of a shard the same.", _SPMD_GUIDE, _G),
+    _R("OP-5", "MUST", "Every operator of torch's OpInfo database gives, on sharded tensors, the "
+       "results and gradients of the unsharded operator.",
+       _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
+
+    _R("TRAIN-1", "MUST", "A fully sharded model, also in replicated groups, trains to the "
+       "weights of the unsharded model.",
+       _XLA_FSDP, standing="experimental", dtensor=Basis("MUST", _FSDP)),
+    _R("TRAIN-2", "MUST", "A model with tensor, sequence or loss parallelism trains to the weights "
+       "of the unsharded model.",
+       _SPMD_GUIDE, dtensor=Basis("MUST", _TENSOR_PARALLEL, "experimental")),
+    _R("TRAIN-3", "MUST", "A model that is both tensor parallel and fully sharded trains to the "
+       "weights of the unsharded model.",
+       _XLA_FSDP, standing="experimental", dtensor=Basis("MUST", _TENSOR_PARALLEL, "experimental")),
+    _R("TRAIN-4", "MUST", "`set_state_dict` of what `get_state_dict` gave, whole or through a "
+       "checkpoint, lets training go on as if it had not stopped.", _STATE_DICT, _D),
+    _R("TRAIN-5", "SHOULD", "A weight that two fully sharded groups share trains as in the "
+       "unsharded model.", _XLA_FSDP, standing="experimental", dtensor=Basis("SHOULD", _FSDP)),
 )
 # fmt: on
 
