@@ -22,7 +22,8 @@ class Operands(NamedTuple):
 
 def gram(t, dim, _):
     rows = t.movedim(dim, 0)
-    rows = rows if rows.dim() == 2 else rows.unsqueeze(1) if rows.dim() == 1 else rows.sum(-1)
+    rows = rows.unsqueeze(1) if rows.dim() == 1 else rows
+    rows = rows.sum([*range(2, rows.dim())]) if rows.dim() > 2 else rows
     return rows.t() @ rows.sum(1, keepdim=True).sin()
 
 

@@ -31,7 +31,18 @@ def chain_from(draw, x, first=(), seconds=tuple(STEPS), apart=()):
     chain.append((draw.pick(seconds, "second step"), draw.integer(0, 2)))
     if chain[-1][0] != "argmax" and draw.one_in(3):
         chain.append((draw.pick(thirds), draw.integer(0, 2)))
-    return {"x": x, "chain": chain, "backward": draw.one_in(2, "backward")}
+    return {
+        "x": x,
+        "chain": chain,
+        "after_a_reduction": after_a_reduction(x, [name for name, _ in chain]),
+        "backward": draw.one_in(2, "backward"),
+    }
+
+
+def after_a_reduction(x, names):
+    """The steps that may meet a pending one, for known deviations to select by."""
+    reducing = [at + 1 for at, name in enumerate(names) if name in (*REDUCTIONS, "product")]
+    return names[0 if x.reduction else min(reducing, default=len(names)) :]
 
 
 def split_input(draw, sizes=MEDIUM):
@@ -86,7 +97,7 @@ ON_DTENSOR = {"cases": EVERY_STEP, "profiles": (DTENSOR,), "min_devices": 2}
 @conformance("PROG-2", of_strided_input, named("of-strided"), **ON_DTENSOR)
 @conformance("PROG-3", twice_differentiated, named("twice"), cases=EVERY_STEP, min_devices=2)
 @conformance("PROG-2", compiled, named("compiled"), cases=16, min_devices=2)
-def test_chain(x, chain, backward, compiler=None, result=0):
+def test_chain(x, chain, after_a_reduction, backward, compiler=None, result=0):
     """Compiled, it returns its last two results, and `result` counts back to the one in use."""
 
     def body(spmd, tensor, scalar, indices):
@@ -121,4 +132,4 @@ def test_chain(x, chain, backward, compiler=None, result=0):
         "scalar": replicated((), "float32", "above"),
         "indices": replicated((3,), "int64", "positive"),
     }
-    return Program(inputs, body, same_values("close"))
+    return Program(inputs, body, same_values("close"), isolated=True)

@@ -127,4 +127,4 @@ def test_sample(operator, operands, arguments, keywords, in_place, gradients):
         return outputs | ({BY_FALLBACK: None} if spmd.fell_back() else {})
 
     tensors = [leaf(x) if gradients and "float" in x.dtype else x for x in operands]
-    return Program({"x": tensors}, body, same_values("close"))
+    return Program({"x": tensors}, body, same_values("close"), isolated=True)

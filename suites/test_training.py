@@ -118,4 +118,6 @@ def test_language_model(plan, quirks, embedding, reshard):
         like = spmd.distribute("gathered", [unit], mesh, {})[0]
         return {f"weight {at}": weight.type_as(like) for at, weight in enumerate(weights)}
 
-    return Program({"unit": on_host(TensorCase((), computed))}, body, same_on_host("close"))
+    return Program(
+        {"unit": on_host(TensorCase((), computed))}, body, same_on_host("close"), isolated=True
+    )

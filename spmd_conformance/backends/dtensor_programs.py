@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, _redistribute, debug
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from spmd_conformance.backends import dtensor_styles
@@ -21,6 +21,17 @@ _COMPILERS = {"default": "aot_eager", "inductor": "inductor"}
 
 
 class DTensorPrograms(Backend):
+    def clear_caches(self) -> None:
+        propagator: Any = DTensor._op_dispatcher.sharding_propagator
+        if hasattr(debug, "_clear_sharding_prop_cache"):
+            debug._clear_sharding_prop_cache()
+        else:  # In torch 2.9 and before.
+            propagator.propagate_op_sharding.cache.cache_clear()
+        # The plans of redistributions hold the masks of lookups that the first cache made.
+        for function in (*vars(type(propagator)).values(), *vars(_redistribute).values()):
+            if hasattr(function, "cache_clear"):
+                function.cache_clear()
+
     def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
         return with_dynamo(function, _COMPILERS.get(compiler, compiler))
 

@@ -187,6 +187,9 @@ class Backend:
         """
         raise Unsupported("to_local_by_rank is not implemented")
 
+    def clear_caches(self) -> None:
+        """Forgets how earlier operators were sharded. Only some tests ask for this."""
+
     def fell_back(self) -> bool:
         """Whether the host ran an operator in place of the devices, since this was last asked."""
         return False

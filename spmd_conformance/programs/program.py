@@ -1,8 +1,8 @@
 """A program, and one run of it: place the inputs, call the body, read what is demanded."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +23,9 @@ class Program(NamedTuple):
     """Gets the backend (one rank, in mode "ranks") and the placed inputs. Returns its outputs."""
     demands: Demand | Mapping[str, Demand]
     """One for all outputs, or one for each. Outputs are read in the order that the body gives."""
+    isolated: bool = False
+    """It runs with empty caches and leaves them so. Where any operator may meet any other, a bug
+    that spoils a cached plan would otherwise show in whichever case came next."""
 
     def demand(self, output: str) -> Demand:
         return self.demands if isinstance(self.demands, Demand) else self.demands[output]
@@ -54,6 +57,22 @@ def run(
             for rank, outputs in by_rank.items()
             for name, tensor in outputs.items()
         }
+    with _isolation(backend) if program.isolated else nullcontext():
+        return _on_the_mesh(backend, program, around_body)
+
+
+@contextmanager
+def _isolation(backend: Backend) -> Iterator[None]:
+    backend.clear_caches()
+    try:
+        yield
+    finally:
+        backend.clear_caches()
+
+
+def _on_the_mesh(
+    backend: Backend, program: Program, around_body: AbstractContextManager[Any] | None
+) -> dict[str, Any]:
     # The inputs outlive the reading, as in a user's script: a lazy backend syncs what is alive.
     inputs = place(backend, program.inputs)
     with around_body or nullcontext():
