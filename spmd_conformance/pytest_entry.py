@@ -1,12 +1,32 @@
-"""Loaded into every pytest run, and idle unless the command line has an --spmd option.
+"""Loaded into every pytest run, and idle without an --spmd option or `spmd_check`.
 
 A checkout's conftest.py is not enough. pytest looks for it before it knows our options, so it
 takes the file in `--spmd-deviations /elsewhere/mine.toml` for a test path, and looks there.
 """
 
 import copy
+from typing import TYPE_CHECKING
 
 import pytest
+
+if TYPE_CHECKING:
+    from spmd_conformance.fixture.check import SpmdCheck
+    from spmd_conformance.plugin.items import Collection
+
+
+@pytest.fixture(scope="session")
+def _spmd_collection(pytestconfig: pytest.Config) -> "Collection":
+    from spmd_conformance.plugin.session import on_demand
+
+    return on_demand(pytestconfig)
+
+
+@pytest.fixture
+def spmd_check(_spmd_collection: "Collection", request: pytest.FixtureRequest) -> "SpmdCheck":
+    """`spmd_check(function, *args)` compares a function or module, sharded and unsharded."""
+    from spmd_conformance.fixture.check import SpmdCheck
+
+    return SpmdCheck(_spmd_collection, request)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -20,6 +20,8 @@ from spmd_conformance.reports.privacy import redacted, secret_hider
 from spmd_conformance.reports.schema import FAILING, Result
 
 DEEP_DATABASE = Path(".hypothesis", "spmd")
+OWN_RESULTS = pytest.StashKey[list[Result]]()
+"""What `spmd_check` has found in a test, and no report has carried yet."""
 
 
 class Collection:
@@ -81,14 +83,20 @@ class Collection:
             self.attach(item.result, report)
             item.result = None
             report.sections.clear()  # What libraries log here is no part of the failure.
+        if own := item.stash.get(OWN_RESULTS, None):
+            report.spmd_own_progress = list(map(self._progress, own))
+            own.clear()
         return report
 
     def attach(self, result: Result, report: Any) -> None:
+        report.spmd_progress = self._progress(result)
+
+    def _progress(self, result: Result) -> str:
         """As text, it travels with the report from any xdist worker."""
         checks = self.checks
         runtimes = sorted(checks.backend.runtimes)
         progress = Progress(result, checks.environment, runtimes, checks.stopped)
-        report.spmd_progress = msgspec.json.encode(progress).decode()
+        return msgspec.json.encode(progress).decode()
 
 
 class CheckItem(pytest.Item):

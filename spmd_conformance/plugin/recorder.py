@@ -89,6 +89,8 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "spmd_progress"):
             self._record(msgspec.json.decode(report.spmd_progress, type=Progress))
+        for progress in getattr(report, "spmd_own_progress", ()):
+            self._record(msgspec.json.decode(progress, type=Progress))
         if report.failed and (key := key_of(report.nodeid)) and key.test in manifest.entries():
             # Unless it is the result itself: the xdist worker died, or another plugin failed it.
             requirement = REQUIREMENTS[manifest.entries()[key.test].requirement]
@@ -149,6 +151,7 @@ class Recorder:
         if self._environment is None:
             return None
         results = [self._results[key] for key in sorted(self._results)]
+        own_counts = {result.devices for result in results if not self._selected}
         seen = {name for result in results for name in result.deviations}
         return Report(
             format=schema.REPORT_FORMAT,
@@ -159,7 +162,7 @@ class Recorder:
             runtimes=sorted(self._runtimes),
             depth=self.settings.depth,
             seed=self.settings.seed,
-            device_counts=sorted(self._device_counts),
+            device_counts=sorted(own_counts or self._device_counts),
             summary=schema.summarize(results),
             deviations=[
                 schema.KnownDeviation(d.id, d.reason, d.link, d.limit)
@@ -175,10 +178,14 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._config.option.collectonly:
             return
-        if session.exitstatus == pytest.ExitCode.OK and not (self._selected or self._results):
+        # A project that keeps our options in its configuration has other tests too.
+        configured = any(word.startswith("--spmd-") for word in self._config.getini("addopts"))
+        checked = self._selected or self._results
+        if session.exitstatus == pytest.ExitCode.OK and not (checked or configured):
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
             self._notes.append(
-                "no conformance test ran; outside a checkout, use `spmd-conformance run`"
+                "no conformance test and no `spmd_check` ran; for the suites outside a checkout, "
+                "use `spmd-conformance run`"
             )
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             if self._stopped:  # xdist passes a worker's stop on as an interruption.
@@ -189,7 +196,7 @@ class Recorder:
         if report and session.exitstatus == pytest.ExitCode.OK and self._selected:
             if report.not_run:
                 self._stopped = self._stopped or "some selected tests have no result"
-            elif any(result.status in schema.FAILING for result in report.results):
+            elif any(r.status in schema.FAILING for r in report.results if r.key in self._selected):
                 self._stopped = self._stopped or "another plugin or a marker hid a failed test"
             elif runs.unchecked_counts(report):  # No stop: as a part of a run, it is whole.
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -206,8 +213,8 @@ class Recorder:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         wanted = self.summarizes and not self._config.option.collectonly
-        report = self.report() if wanted else None
-        if not (report or self._stopped or (self._notes and not self.summarizes)):
+        report = self.report() if wanted and (self._selected or self._results) else None
+        if not (report or self._stopped or self._notes):
             return
         terminalreporter.section("SPMD conformance")
         verbose = self._config.get_verbosity() > 0

@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
@@ -18,12 +18,13 @@ from spmd_conformance.engine.loading import launch, load
 from spmd_conformance.errors import InputError
 from spmd_conformance.files import check_writable, set_aside
 from spmd_conformance.imports import quick_imports
-from spmd_conformance.plugin.options import Settings, settings_from
+from spmd_conformance.plugin.options import Settings, add_options, settings_from
 from spmd_conformance.plugin.recorder import Recorder
 from spmd_conformance.workers.client import Server
 
 if TYPE_CHECKING:
     from spmd_conformance.engine.executors import Executor
+    from spmd_conformance.plugin.items import Collection
 
 # The reference's first checkpoint and first optimizer take over a second to import these.
 _IMPORTED_BY_CASES = ("torch.distributed.checkpoint", "torch._dynamo")
@@ -45,6 +46,25 @@ def begin(config: pytest.Config) -> None:
         config.pluginmanager.register(recorder, "spmd-recorder")
         session = Session(config, settings, recorder)
     config.pluginmanager.register(session, "spmd-session")
+
+
+class _Options:
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        add_options(parser.getgroup("spmd"))
+
+
+def on_demand(config: pytest.Config) -> "Collection":
+    """For `spmd_check`. Unless an option has started the backend, its first use does."""
+    plugins = config.pluginmanager
+    if not plugins.has_plugin("spmd-session"):
+        if not hasattr(config.option, "spmd_backend"):
+            plugins.register(_Options())  # This gives each option its default.
+        try:
+            session = Session(config, settings_from(config), None)
+            session.prepare(for_suites=False)
+        except InputError as error:
+            raise pytest.fail.Exception(f"spmd_check: {error}", pytrace=False) from None
+    return cast("Collection", plugins.get_plugin("spmd-collection"))
 
 
 def _interrupt_on_sigterm(config: pytest.Config) -> None:
@@ -129,7 +149,7 @@ class Session:
         yield  # xdist's workers start first, so that they too load beside the backend.
         try:
             if self._runs_tests:
-                self._prepare()
+                self.prepare()
             elif self._needs_backend and self._recorder:
                 choice = self._settings.choice
                 service = self._server or load(choice)
@@ -146,16 +166,21 @@ class Session:
         """An xdist worker that has no backend collects nothing, and its controller says why."""
         return None if self._config.pluginmanager.has_plugin("spmd-collection") else []
 
-    def _prepare(self) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not any(hasattr(item, "check") for item in session.items):
+            self._patch.undo()  # A project's own tests keep their temporary folder.
+
+    def prepare(self, for_suites: bool = True) -> None:
         settings, choice = self._settings, self._settings.choice
         if not (self._recorder or self._server):
             hardware.check_present(choice.device_type)
             self._launch()
-        if self._server:
+        if self._server and for_suites:
             # The reference's checkpoints then go with the server, even if pytest is killed.
             self._patch.setattr(tempfile, "tempdir", str(self._server.folder))
-        # Nothing is compiled here, but torch's optimizers make this folder if it is missing.
-        self._patch.setenv("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
+        if for_suites:
+            # Nothing is compiled here, but torch's optimizers make this folder if it is missing.
+            self._patch.setenv("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
         with quick_imports():
             from spmd_conformance.engine.executors import InlineExecutor, WorkerExecutor
             from spmd_conformance.plugin.items import Collection

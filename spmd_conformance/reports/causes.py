@@ -45,6 +45,8 @@ class Cause(NamedTuple):
     @property
     def scope(self) -> str:
         """Such as "core; COPY-2, COPY-3". A known deviation's name says more than its ids."""
+        if self.worst.requirement.area == runs.OWN.area:
+            return some(self.requirements, 2, ", ")
         ids = some(self.requirements, 2, ", ") * (not self.worst.deviation)
         return "; ".join(filter(None, [self.where, ids, "SHOULD" * (not self.worst.must)]))
 

@@ -60,6 +60,8 @@ def _findings(result: Result) -> Iterator[Finding]:
         yield from (found for found in findings if found.kind != "unfinished")
         return
     yield from findings
+    if findings and runs.is_own(result):  # It fails although a known deviation explains it.
+        return
     kind = failure.kind if failure else result.status
     steps = (
         re.findall(r"\('(\w+)'", failure.inputs) if failure and result.area == "programs" else []

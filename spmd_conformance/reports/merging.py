@@ -23,6 +23,7 @@ def joined(parts: Sequence[Report], intended_counts: Iterable[int]) -> Report:
         for name in MAY_DIFFER
     }
     named = {name for result in results.values() for name in result.deviations}
+    planned = set() if all(map(runs.only_own, parts)) else runs.planned_keys(parts[0], counts)
     stops = {part.stopped or "" for part in parts}
     return replace(
         parts[0],
@@ -33,7 +34,7 @@ def joined(parts: Sequence[Report], intended_counts: Iterable[int]) -> Report:
         summary=summarize(results.values()),
         deviations=sorted({d for part in parts for d in part.deviations if d.id in named}),
         results=[results[key] for key in sorted(results)],
-        not_run=sorted(runs.planned_keys(parts[0], counts) - set(results)),
+        not_run=sorted(planned - set(results)),
         by_evidence=any(part.by_evidence for part in parts),
         stopped="; ".join(sorted(stops - {"", _NO_STOP})) or None,
     )

@@ -17,7 +17,7 @@ from spmd_conformance.reports.causes import (
 from spmd_conformance.reports.faults import Fault, doubts, faults_of
 from spmd_conformance.reports.schema import Report
 from spmd_conformance.reports.text import counted, printable, shortened, some
-from spmd_conformance.spec.features import Features
+from spmd_conformance.spec.features import CORE, Features
 
 NO_VERDICT, SAFE = "no verdict", "Safe to use"
 
@@ -83,7 +83,7 @@ class Overview(NamedTuple):
 
 
 def overview_of(report: Report) -> Overview:
-    faults = faults_of(report)
+    faults, own = faults_of(report), runs.only_own(report)
     causes, known = causes_of(report, faults), runs.release_of(report) is not None
     answers = []
     for question, its_kinds in QUESTIONS.items():
@@ -93,6 +93,8 @@ def overview_of(report: Report) -> Overview:
         )
         if answer.causes or question in (WRONG_VALUES, RAISES, NOT_CHECKED):
             answers.append(answer)
+    if own:
+        return _of_own_tests(report, answers)
     if report.by_evidence:
         answers.append(Answer(_BY_EVIDENCE, [], list(_since_known_versions(report, causes))))
     shown = [fault for fault in faults if fault.must and fault.tried]
@@ -109,6 +111,14 @@ def overview_of(report: Report) -> Overview:
         list(_areas(report, faults)) if known else [],
         answers,
     )
+
+
+def _of_own_tests(report: Report, answers: list[Answer]) -> Overview:
+    tests = {result.test for result in report.results}
+    passed = tests - {result.test for result in report.results if result.status != "pass"}
+    area = Area(runs.OWN.area, f"{len(passed):,} of {counted(len(tests), 'check')}", [CORE], [], [])
+    claim = "These are a project's own checks, which bear on no claim."
+    return Overview(NO_VERDICT, claim, "", [], "Passed", [area] * bool(passed), answers)
 
 
 def _claim(report: Report, faults: Sequence[Fault], in_core: bool, whole: bool) -> tuple[str, str]:
@@ -169,7 +179,7 @@ def _since_known_versions(report: Report, causes: Sequence[Cause]) -> Iterator[s
 def _gaps(report: Report) -> Iterator[str]:
     if report.environment.without:
         yield f"Not claimed: {', '.join(report.environment.without)}."
-    if runs.release_of(report):
+    if runs.release_of(report) and not runs.only_own(report):
         if verdict.short_of_devices(report):
             yield verdict.TOO_FEW_DEVICES
         elif unfed := verdict.unfed(report):

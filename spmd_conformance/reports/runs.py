@@ -16,6 +16,11 @@ BEST_TO_WORST: tuple[Status, ...] = (
     *("error", "timeout", "crash", "fail"),
 )
 
+OWN = ListedRequirement(
+    "own", "SHOULD", "own", "A project's own code gives the same results sharded and unsharded."
+)
+"""What `spmd_check` demands. It is on no list, so it bears on no verdict."""
+
 _POSITIONS = {name: position for position, name in enumerate(REQUIREMENTS)}
 _WORDS = {"without": "the features left out"}
 
@@ -60,6 +65,15 @@ def suite_caution(report: Report) -> str | None:
     return None
 
 
+def is_own(result: Result) -> bool:
+    return result.area == OWN.area
+
+
+def only_own(report: Report) -> bool:
+    """Whether it is a project's run of its own tests, which lacks nothing of the suites."""
+    return bool(report.results) and all(map(is_own, report.results)) and not report.not_run
+
+
 def planned_keys(report: Report, device_counts: Collection[int]) -> set[TestKey]:
     return {
         TestKey(name, devices)
@@ -85,7 +99,7 @@ def missing(report: Report) -> list[TestKey]:
     Of an unknown suite's run, only the tests that it had selected are known.
     """
     wanted = set(report.not_run)
-    if release_of(report):
+    if release_of(report) and not only_own(report):
         most = max(report.device_counts, default=0)
         wanted |= planned_keys(report, report.device_counts)
         wanted |= {
@@ -101,11 +115,12 @@ def unchecked_counts(report: Report) -> list[int]:
 
     Collectives can pass on a backend that never splits a tensor.
     """
-    checked = {result.devices for result in report.results if result.status != "unsupported"}
+    results = [result for result in report.results if not is_own(result)]
+    checked = {result.devices for result in results if result.status != "unsupported"}
     layout = [result for result in report.results if result.area == "layout"]
     placed = {r.devices for r in layout if r.cases or r.status != "unsupported"}
     unplaced = {result.devices for result in layout} - placed
-    return sorted({result.devices for result in report.results} - checked | unplaced)
+    return sorted({result.devices for result in results} - checked | unplaced)
 
 
 def requirement_of(report: Report, test: str, result: Result | None) -> ListedRequirement:
@@ -115,6 +130,8 @@ def requirement_of(report: Report, test: str, result: Result | None) -> ListedRe
         return release.requirement_of(test, report.environment.profile)
     if result is None:
         return ListedRequirement("other", "SHOULD", "other", "Tests of unknown requirements.")
+    if is_own(result):
+        return ListedRequirement(result.requirement, OWN.level, OWN.area)
     return ListedRequirement(result.requirement, result.level, result.area)
 
 
