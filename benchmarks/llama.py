@@ -172,6 +172,7 @@ def faults():
         "short_product": ("tensor_parallel", "benchmarks.llama_faults:Dtensor"),
         "rounded_sum": ("tensor_parallel", "benchmarks.llama_faults:Dtensor"),
         "unsummed_gradient": ("fsdp", "benchmarks.llama_faults:Dtensor"),
+        "rough_rsqrt": ("mark_sharding", "benchmarks.llama_faults:Xla"),
         "silu_gradient": ("mark_sharding", "benchmarks.llama_faults:Xla"),
     }
     for fault, (test, backend) in planted.items():

@@ -37,16 +37,23 @@ def unsummed_gradient(backend):
         output.copy_(input.chunk(dist.get_world_size())[dist.get_rank()])
 
 
-def silu_gradient(backend):
-    """It lacks the second term of the product rule."""
-
+def on_xla(replaced, kernel):
     class Faulty(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            if op is torch.ops.aten.silu_backward.default and args[0].device.type == "xla":
-                return args[0] * args[1].sigmoid()
-            return op(*args, **(kwargs or {}))
+            faulty = op is replaced and args[0].device.type == "xla"
+            return (kernel if faulty else op)(*args, **(kwargs or {}))
 
     Faulty().__enter__()
+
+
+def silu_gradient(backend):
+    """It lacks the second term of the product rule."""
+    on_xla(torch.ops.aten.silu_backward.default, lambda gradient, x: gradient * x.sigmoid())
+
+
+def rough_rsqrt(backend):
+    """It is off by a thousandth."""
+    on_xla(torch.ops.aten.rsqrt.default, lambda x: x.rsqrt() * 1.001)
 
 
 class Planted:
