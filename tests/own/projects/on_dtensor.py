@@ -23,6 +23,7 @@ class Block(nn.Module):
         self.up, self.down = nn.Linear(64, 256), nn.Linear(256, 64, bias=False)
 
     def forward(self, x):
+        assert x.dim() == 2
         return x + self.down(self.up(x).relu())
 
 
@@ -83,7 +84,7 @@ def test_known_bug(spmd_check):
     layouts = {"x": [Shard(0)], "y": [Shard(0)]}
     spmd_check(
         lambda x, y: y * x.amax(0),
-        numbers(4, 2).sqrt(),
+        torch.tensor([[1, 2], [torch.nan, 3]]),
         numbers(2),
         layouts=layouts,
         gradients=False,
@@ -95,7 +96,11 @@ def test_own_kernel(spmd_check):
 
 
 def test_refused_layouts_are_passed_over(spmd_check):
-    spmd_check(lambda x: x.view(3, 4) + torch.arange(4), numbers(2, 6))
+    spmd_check(lambda x: x.view(24) + torch.arange(24), numbers(4, 6))
+
+
+def test_plan_shards_nothing(spmd_check):
+    spmd_check(Block(), numbers(4, 64), parallelize=lambda model, mesh: None)
 
 
 class Deadly(torch.autograd.Function):
