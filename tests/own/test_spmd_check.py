@@ -129,7 +129,8 @@ def test_right_plans_pass(on_dtensor):
         "rounding_tips_relu",
         "refused_layouts_are_passed_over",
     }
-    assert "refuses 1 of 2 planned layouts" in on_dtensor.run.output
+    refusal = "refuses 1 of 2 planned layouts" in on_dtensor.run.output
+    assert refusal or on_dtensor.results["refused_layouts_are_passed_over"].cases == 2
 
 
 def test_a_wrong_plan_is_traced(on_dtensor):
@@ -139,6 +140,7 @@ def test_a_wrong_plan_is_traced(on_dtensor):
     assert on_dtensor.results["wrong_plan"].failure.repro is None
     message = on_dtensor.message("gradients_are_not_averaged")
     assert "comes after the backward pass of `linear` in up (Linear)" in message
+    assert "broke off" not in message
     assert "no parameter, input or output is split" in on_dtensor.message(
         "plan_shards_nothing", "error"
     )

@@ -52,7 +52,10 @@ def test_fsdp(spmd_check):
 
 
 def test_gradients_are_not_averaged(spmd_check):
-    spmd_check(Block(), numbers(4, 64), parallelize=lambda model, mesh: None, data_parallel="dp")
+    def plan(model, mesh):
+        fully_shard(model.down, mesh=mesh)
+
+    spmd_check(Block(), numbers(4, 64), parallelize=plan, data_parallel="dp")
 
 
 def tensor_parallel(**options):
@@ -75,6 +78,7 @@ def test_rounding_tips_relu(spmd_check):
 
 def test_compiled_only(spmd_check):
     def function(x):
+        torch._dynamo.graph_break()
         return x * (3 if torch.compiler.is_compiling() else 2)
 
     spmd_check(function, numbers(4), compile="eager", layouts={})
