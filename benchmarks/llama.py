@@ -129,13 +129,13 @@ def by_hand_on_xla():
 
     torch_xla.runtime.use_spmd()
     model, batch = llama()
-    expected = results(copy.deepcopy(model), batch)
+    unsharded = copy.deepcopy(model)
     mesh, ids = xs.Mesh(range(DEVICES), (2, 2), ("dp", "tp")), batch["labels"].to("xla")
     mark_sharding(model.to("xla"), mesh)
     xs.mark_sharding(ids, mesh, ("dp", None))
     observed = results(model, dict.fromkeys(batch, ids))
     torch_xla.sync(wait=True)
-    torch.testing.assert_close([seen.cpu() for seen in observed], expected)
+    torch.testing.assert_close([seen.cpu() for seen in observed], results(unsharded, batch))
 
 
 def by_hand(plan):
