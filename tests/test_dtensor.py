@@ -11,8 +11,9 @@ import torch
 from support import PATIENCE, reference_runner, run_here, serving
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
+from spmd_conformance.backends import dtensor
 from spmd_conformance.backends.dtensor import DTensorBackend
-from spmd_conformance.backends.protocol import Setup
+from spmd_conformance.backends.protocol import Hosts, Setup
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases import types
 from spmd_conformance.cases.types import MeshCase, TensorCase
@@ -20,6 +21,7 @@ from spmd_conformance.compare.mismatches import compare
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.executors import WorkerExecutor
 from spmd_conformance.engine.outcomes import Returned
+from spmd_conformance.errors import InputError
 from spmd_conformance.programs.demands import same_layout, same_result, same_values
 from spmd_conformance.programs.program import Job, Program
 
@@ -183,31 +185,74 @@ def hardware(monkeypatch, count):
     return chosen
 
 
+def on_meta(**options):
+    return DTensorBackend("META", {"process_group": "acme", **options})
+
+
 def test_hardware_says_how_many_devices_it_has(monkeypatch, tmp_path):
     hardware(monkeypatch, 3)
-    devices = DTensorBackend("META", {}).start(Setup(None, "spmd", tmp_path))
+    devices = on_meta().start(Setup(None, "spmd", tmp_path))
     assert devices[:3] == ("META", ("META:0", "META:1", "META:2"), False)
 
 
 def test_missing_hardware_is_named(monkeypatch, tmp_path):
     hardware(monkeypatch, 0)
     with pytest.raises(RuntimeError, match="torch finds no meta device"):
-        DTensorBackend("META", {}).start(Setup(None, "spmd", tmp_path))
+        on_meta().start(Setup(None, "spmd", tmp_path))
 
 
-def test_each_rank_takes_its_device_and_joins_the_chosen_group(monkeypatch, tmp_path):
-    chosen, joined = hardware(monkeypatch, 4), {}
+@pytest.fixture
+def joined(monkeypatch):
+    """What `init_process_group` was given."""
+    given = {}
+    monkeypatch.setattr(dtensor, "store_of", lambda setup: None)
     monkeypatch.setattr(
-        torch.distributed, "init_process_group", lambda name, **how: joined.update(how, name=name)
+        torch.distributed, "init_process_group", lambda name, **how: given.update(how, name=name)
     )
-    monkeypatch.setattr(torch.distributed, "get_rank", lambda: joined["rank"])
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: joined["world_size"])
-    backend = DTensorBackend("META", {"process_group": "TPU_dist", "precision": "Float32"})
-    backend.start(Setup(4, "spmd", tmp_path, process=2))
-    assert (chosen, backend.precision) == ([2], "float32")
-    assert (joined["name"], joined["rank"], joined["world_size"]) == ("tpu_dist", 2, 4)
-    assert (os.environ["LOCAL_RANK"], os.environ["WORLD_SIZE"]) == ("2", "4")
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: given["rank"])
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: given["world_size"])
+    return given
+
+
+def test_each_rank_takes_its_device_and_joins_the_chosen_group(monkeypatch, tmp_path, joined):
+    chosen, precisions = hardware(monkeypatch, 4), []
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", precisions.append)
+    backend = on_meta(process_group="TPU_dist", precision="Float32")
+    backend.start(Setup(8, "spmd", tmp_path, 2, Hosts(2, 1, "127.0.0.2", "127.0.0.1", 1234)))
+    assert (chosen, backend.precision, precisions) == ([2], "float32", ["highest"])
+    assert (joined["name"], joined["rank"], joined["world_size"]) == ("tpu_dist", 6, 8)
+    names = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+    assert [os.environ[name] for name in names] == ["6", "2", "8", "127.0.0.1", "1234"]
     assert not torch.backends.cudnn.allow_tf32
+
+
+def test_a_process_that_is_bound_to_its_chip_starts(monkeypatch, tmp_path, joined):
+    def set_device(index):
+        raise ValueError(f"cannot set the device to {index}")
+
+    hardware(monkeypatch, 4)
+    torch.get_device_module("meta").set_device = set_device
+    assert len(on_meta().start(Setup(4, "spmd", tmp_path, process=2)).names) == 4
+
+
+@pytest.mark.parametrize(
+    ("device", "group", "lacking", "precision"),
+    [
+        ("CPU", "", set(), "float64"),
+        ("CUDA", "", {"int16", "reduce-bitwise"}, "float64"),
+        ("CUDA", "cuda:nccl,cpu:gloo", {"int16", "reduce-bitwise"}, "float64"),
+        ("TPU", "tpu_dist", {"point-to-point", "unequal-groups", "uneven-messages"}, "float32"),
+    ],
+)
+def test_the_defaults_follow_the_device(monkeypatch, device, group, lacking, precision):
+    monkeypatch.setattr(os, "environ", {})
+    backend = DTensorBackend(device, {"process_group": group})
+    assert (set(backend.lacks), backend.precision) == (lacking, precision)
+
+
+def test_a_device_that_torch_does_not_know_is_named():
+    with pytest.raises(InputError, match="no process group for acme devices"):
+        DTensorBackend("ACME", {})
 
 
 def test_a_run_passes_with_the_known_deviations(tmp_path):

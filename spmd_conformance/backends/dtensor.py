@@ -1,5 +1,6 @@
 """PyTorch's DTensor, with one process per device on a real process group."""
 
+import contextlib
 import importlib
 import inspect
 import os
@@ -21,6 +22,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 from spmd_conformance.backends import dtensor_script
 from spmd_conformance.backends.dtensor_programs import DTensorPrograms
+from spmd_conformance.backends.lacking import OF_PROCESS_GROUP
 from spmd_conformance.backends.protocol import (
     Devices,
     Groups,
@@ -36,8 +38,10 @@ from spmd_conformance.backends.readings import (
     shard_of,
     unsplit_reading,
 )
+from spmd_conformance.backends.rendezvous import choose_interface, store_of
 from spmd_conformance.cases import types
 from spmd_conformance.cases.types import MeshCase, Placements, Spec
+from spmd_conformance.errors import InputError
 from spmd_conformance.spec.profiles import DTENSOR
 
 # Each gloo group keeps a few sockets, and a thread that wakes a hundred times a second.
@@ -68,12 +72,26 @@ class DTensorBackend(DTensorPrograms):
     profile = DTENSOR
     family = "dtensor"
     modes_share_workers = True
-    option_defaults: ClassVar[Mapping[str, str]] = {"process_group": "", "precision": "float64"}
+    spans_hosts = True
+    option_defaults: ClassVar[Mapping[str, str]] = {
+        "process_group": "",
+        "precision": "",
+        "simulated": "no",
+    }
 
     def __init__(self, device_type: str, options: Mapping[str, str]) -> None:
         super().__init__(device_type, options)
         self._device = device_type.lower()
-        self.precision = self.options["precision"].lower()
+        if self.options["simulated"] not in ("yes", "no"):
+            raise InputError(f"simulated is yes or no, not {self.options['simulated']!r}")
+        widest = "float32" if self._device == "tpu" else "float64"
+        self.precision = self.options["precision"].lower() or widest
+        self._process_group = self.options["process_group"].lower() or _usual_group(self._device)
+        # A group may be written as "cpu:gloo,cuda:nccl".
+        own_group = self._process_group.rpartition(f"{self._device}:")[2].partition(",")[0]
+        self.lacks = OF_PROCESS_GROUP.get(own_group, {})
+        # Or an import that asks whether CUDA is available would start it, and no fork could.
+        os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         self._meshes: dict[MeshCase, DeviceMesh] = {}
         self._groups: dict[str, dist.ProcessGroup] = {}
 
@@ -84,51 +102,49 @@ class DTensorBackend(DTensorPrograms):
         return devices or 1
 
     def script_source(self) -> Mapping[str, str]:
-        source = dtensor_script.source(self._device, self._process_group())
+        source = dtensor_script.source(self._device, self._process_group)
         if _CAN_KEEP_ORDER:
             source["mesh"] = f"{source['mesh'][:-1]}, preserve_rank_order=True)"
         return source
 
-    def _process_group(self) -> str:
-        return self.options["process_group"].lower() or dist.get_default_backend_for_device(
-            self._device
-        )
-
     def start(self, setup: Setup) -> Devices:
-        count = setup.devices or 1
-        # Device plugins learn their place from the variables that torchrun sets.
-        if setup.devices is not None:
-            os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(setup.process)
-            os.environ["WORLD_SIZE"] = os.environ["LOCAL_WORLD_SIZE"] = str(count)
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
-        emulated = self._device == "cpu"
-        if emulated:
+        if setup.devices is None:
+            return self._count_devices(setup)
+        variables = _launcher_variables(setup, setup.devices)
+        os.environ.update({name: str(value) for name, value in variables.items()})
+        choose_interface(setup, "GLOO_SOCKET_IFNAME")
+        if setup.hosts.count == 1:  # Between hosts, NCCL may know a faster network than ours.
+            choose_interface(setup, "NCCL_SOCKET_IFNAME")
+        if self._device == "cpu":
             _share_the_cores()
             # This fills new tensors with NaN. Memory that nobody wrote might hold the right values.
             torch.use_deterministic_algorithms(True, warn_only=True)
         else:
-            count = self._claim_device(setup.process)
-        if setup.devices is not None:
-            dist.init_process_group(
-                self._process_group(),
-                init_method=(setup.folder / "rendezvous").as_uri(),
-                rank=setup.process,
-                world_size=setup.devices,
-            )
-            self._rank = ProcessRank(self._device)
-        kind = torch.empty(0, device=self._device).device.type.upper()
-        return Devices(kind, tuple(f"{kind}:{index}" for index in range(count)), emulated)
+            # TorchTPU has bound the process to its chip, calls that device 0, and refuses others.
+            with contextlib.suppress(ValueError):
+                torch.get_device_module(self._device).set_device(setup.process)
+        rank, store = int(variables["RANK"]), store_of(setup)
+        dist.init_process_group(
+            self._process_group, store=store, rank=rank, world_size=setup.devices
+        )
+        self._rank = ProcessRank(self._device)
+        kind = torch.empty(0, device=self._device).device.type
+        # By default TorchTPU multiplies float32 in bfloat16, and cuDNN convolves it in 10 bits.
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
+        return self._devices(kind, setup.devices)
 
-    def _claim_device(self, index: int) -> int:
-        """Returns how many devices the runtime has."""
-        module = torch.get_device_module(self._device)
-        count = module.device_count()
+    def _count_devices(self, setup: Setup) -> Devices:
+        """It starts no runtime: TorchTPU counts a host's chips only until it has one."""
+        count = torch.get_device_module(self._device).device_count()
         if not count:
             raise RuntimeError(f"torch finds no {self._device} device")
-        module.set_device(index)
-        # By default cuDNN rounds the inputs of a float32 convolution to 10 bits.
-        torch.backends.cudnn.allow_tf32 = False
-        return count
+        return self._devices(self._device, count * setup.hosts.count)
+
+    def _devices(self, device: str, count: int) -> Devices:
+        kind = device.upper()
+        emulated = kind == "CPU" or self.options["simulated"] == "yes"
+        return Devices(kind, tuple(f"{kind}:{index}" for index in range(count)), emulated)
 
     def reset(self) -> None:
         # The groups of a mesh cannot be destroyed: DTensor's caches would go on using them.
@@ -229,6 +245,32 @@ class DTensorBackend(DTensorPrograms):
             self.load(target, folder)
 
         return restore
+
+
+def _usual_group(device: str) -> str:
+    try:
+        return dist.get_default_backend_for_device(device)
+    except (RuntimeError, ValueError):
+        raise InputError(
+            f"torch knows no process group for {device} devices: install the device's plugin, "
+            "or give --spmd-option process_group=NAME"
+        ) from None
+
+
+def _launcher_variables(setup: Setup, devices: int) -> dict[str, int | str]:
+    """Device plugins learn their place from the variables that torchrun sets."""
+    hosts = setup.hosts
+    here = devices // hosts.count
+    return {
+        "RANK": hosts.index * here + setup.process,
+        "WORLD_SIZE": devices,
+        "LOCAL_RANK": setup.process,
+        "LOCAL_WORLD_SIZE": here,
+        "GROUP_RANK": hosts.index,
+        "GROUP_WORLD_SIZE": hosts.count,
+        "MASTER_ADDR": hosts.first_address,
+        "MASTER_PORT": hosts.port,
+    }
 
 
 def _placements(placements: Placements) -> list[Any]:

@@ -1,6 +1,7 @@
 """DTensor's calls, as a script spells them."""
 
 _PREAMBLE = """\
+import contextlib
 import os
 import tempfile
 import torch
@@ -21,12 +22,20 @@ def main(rank, store):
 {loopback}
 torch.multiprocessing.start_processes(main, [tempfile.mkdtemp()], $devices, start_method="fork")"""
 
+_TAKE_DEVICE = """\
+os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="$devices")
+    os.environ.update(LOCAL_WORLD_SIZE="$devices", MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
+    with contextlib.suppress(ValueError):  # A process may be bound to its device already.
+        torch.get_device_module({device!r}).set_device(rank)
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False"""
+
 
 def source(device: str, process_group: str) -> dict[str, str]:
     on_cpu = device == "cpu"
     frame = _FRAME.format(
         group=process_group,
-        set_device="" if on_cpu else f"torch.get_device_module({device!r}).set_device(rank)",
+        set_device="" if on_cpu else _TAKE_DEVICE.format(device=device),
         loopback='os.environ["GLOO_SOCKET_IFNAME"] = "lo"' * on_cpu,
     ).replace("\n    \n", "\n")
     moved = "" if on_cpu else f".to({device!r})"

@@ -11,6 +11,8 @@ class BackendChoice(NamedTuple):
     options: tuple[tuple[str, str], ...] = ()
     without: tuple[str, ...] = ()
     """The features that the user leaves out of the claim. The adapter may add to them."""
+    claims_lacking: bool = False
+    """Whether the user claims even what the device is known to lack."""
 
     @property
     def hardware(self) -> bool:
