@@ -8,13 +8,15 @@ from collections.abc import Sequence
 
 from spmd_conformance import __version__
 from spmd_conformance.errors import InputError
+from spmd_conformance.hosts.place import find_place
 from spmd_conformance.reports.text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 READER_GONE = 141
 
-# Each module has `add_arguments(parser)` and `run(arguments) -> int`.
+# Each module has `add_arguments(parser)` and `run(arguments) -> int`. Those that use all
+# hosts also have `device_type(arguments)`, which tells whether to look for a TPU slice.
 _COMMANDS = {
     "run": ("commands.run", "run the suites; takes pytest's arguments"),
     "certify": ("commands.certify", "run every test, and write a certificate with the verdict"),
@@ -44,7 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if name == "run":  # pytest reads its own arguments, --help included.
             return module.run_suites(words[1:])
         module.add_arguments(commands.choices[name])
-        return module.run(commands.choices[name].parse_args(words[1:]))
+        arguments = commands.choices[name].parse_args(words[1:])
+        if hasattr(module, "device_type") and (place := find_place(module.device_type(arguments))):
+            from spmd_conformance.commands.together import on_all_hosts
+
+            return on_all_hosts(lambda: module.run(arguments), place, words[1:], BAD_INPUT)
+        return module.run(arguments)
     except InputError as error:
         print(f"spmd-conformance {name}: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT

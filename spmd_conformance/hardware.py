@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import importlib
 import math
 import os
 import re
@@ -10,9 +11,11 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from spmd_conformance.errors import InputError
+from spmd_conformance.hosts.links import host_count
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DEVICE_FILES = Path("/dev")
+METADATA_SECONDS = 10
 
 # As torch_xla 2.9.0 lists them in _internal/tpu.py.
 _GOOGLE_VENDOR = "0x1ae0"
@@ -20,7 +23,19 @@ _TPU_DEVICES = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0
 # The number in these types' names counts chips. In the others it counts cores, two to a chip.
 _COUNTED_IN_CHIPS = ("v5e", "v5litepod", "v6e")
 
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+
 _claims: dict[str, socket.socket] = {}
+
+
+def import_torch_alone() -> None:
+    """Without device plugins: a checkpoint or a seed could start one, and take a worker's chip."""
+    given = os.environ.get(_AUTOLOAD, "1")
+    os.environ[_AUTOLOAD] = "0"
+    try:
+        importlib.import_module("torch")
+    finally:
+        os.environ[_AUTOLOAD] = given
 
 
 def count_tpu_chips() -> int:
@@ -33,17 +48,17 @@ def check_present(device_type: str) -> None:
         return
     if not count_tpu_chips():
         raise InputError("no TPU found: this machine has no TPU chip on its PCI bus")
-    check_single_host(os.environ)
+    check_no_host_missing(os.environ)
     check_tpu_free()
 
 
-def check_single_host(settings: Mapping[str, str]) -> None:
+def check_no_host_missing(settings: Mapping[str, str]) -> None:
     """libtpu would wait for the slice's other hosts. `settings` are named as its variables are."""
-    for name, claimed in _signs_of_peers(settings):
+    for name, claimed in _signs_of_peers(settings) if host_count() == 1 else ():
         unset = f", or unset {name} if it is left over" * (name in os.environ)
         raise InputError(
-            f"multi-host TPU slices are not supported: {name} is {settings[name].strip()!r}, "
-            f"which means {claimed}. Use a slice of one host{unset}."
+            f"this run has one host, but {name} is {settings[name].strip()!r}, which means "
+            f"{claimed}. Start it on every host with torchrun{unset}."
         )
 
 

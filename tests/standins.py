@@ -44,6 +44,7 @@ def tpu_host_fixture(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("TPU_", "MEGASCALE_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TPU_SKIP_MDS_QUERY", "1")  # Or a run would ask the metadata server.
 
 
 class FakeTpu(ReferenceBackend):

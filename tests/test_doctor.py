@@ -145,7 +145,7 @@ def test_the_faults_of_a_tpu_host(tpu_host, sound, consult, monkeypatch):
     assert (code, output.endswith("3 faults found.")) == (1, True), output
     assert "TPU 4 chips" in output
     assert "Cure: pip install 'torch_xla[tpu]==2.9.0'" in output
-    assert "which means 2 hosts. Cure: Use a slice of one host" in output
+    assert "which means 2 hosts. Cure: Start it on every host" in output
     assert f"chips are in use: process {os.getpid()}" in output
     sound("libtpu")
     importlib.invalidate_caches()

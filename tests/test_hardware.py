@@ -50,14 +50,18 @@ def test_only_tpu_chips_are_counted(tpu_host):
 
 @pytest.mark.parametrize("settings", ONE_HOST, ids=str)
 def test_one_host_is_accepted(tpu_host, settings):
-    assert hardware.check_single_host(settings) is None
+    assert hardware.check_no_host_missing(settings) is None
 
 
 @pytest.mark.parametrize(("name", "value", "meaning"), SEVERAL_HOSTS)
-def test_several_hosts_are_refused(tpu_host, monkeypatch, name, value, meaning):
+def test_a_run_that_lacks_hosts_of_its_slice_is_refused(
+    tpu_host, monkeypatch, name, value, meaning
+):
     monkeypatch.setenv(name, value)
-    with pytest.raises(InputError, match=f"multi-host .* {name} is .* {meaning}.* unset {name}"):
+    with pytest.raises(InputError, match=f"one host, but {name} is .* {meaning}.* unset {name}"):
         hardware.check_present("TPU")
+    monkeypatch.setenv("SPMD_CONFORMANCE_HOSTS", "2")
+    hardware.check_present("TPU")
 
 
 @pytest.mark.parametrize(("name", "busy"), [("accel0", 1), ("vfio/3", 1), ("vfio/4", 0)])
@@ -100,6 +104,14 @@ def test_the_tpu_marker_runs_on_the_devices_that_the_runtime_reports(tpu_host, t
         ("collectives", 4, "pass"),
     }
     assert [(r.type, len(r.names), r.emulated) for r in run.report.runtimes] == [("TPU", 4, False)]
+    assert run.report.environment.without == ["float64"]
+    assert "spmd leaves out float64 by default: a TPU stores it as two float32s" in run.output
+
+
+def test_what_a_device_lacks_can_be_claimed_all_the_same(tpu_host, tmp_path):
+    run = run_tpu(tmp_path, "-k", "LAYOUT-5", "--spmd-without=none,scan")
+    assert run.report.environment.without == ["scan"]
+    assert "by default" not in run.output
 
 
 def test_a_runtime_on_another_kind_of_device_stops_the_run(tpu_host, tmp_path):
@@ -111,7 +123,7 @@ def test_a_runtime_on_another_kind_of_device_stops_the_run(tpu_host, tmp_path):
 def test_refusals_come_before_the_backend_is_imported(tpu_host, tmp_path, monkeypatch):
     monkeypatch.setenv("TPU_HOST_BOUNDS", "1,1,2")
     run = run_tpu(tmp_path, backend="NoSuchClass")
-    assert (run.code, "multi-host" in run.output) == (pytest.ExitCode.USAGE_ERROR, True)
+    assert (run.code, "this run has one host" in run.output) == (pytest.ExitCode.USAGE_ERROR, True)
     monkeypatch.setattr(hardware, "PCI_DEVICES", pci_tree(tmp_path / "other", chips=0))
     run = run_tpu(tmp_path, backend="NoSuchClass")
     assert (run.code, "no TPU found" in run.output) == (pytest.ExitCode.USAGE_ERROR, True)

@@ -121,7 +121,7 @@ def test_one_tpu_vm_is_accepted_and_multiplies_in_float32(chips):
     ],
 )
 def test_a_slice_that_only_the_metadata_knows_of_is_refused(chips, xla):
-    with pytest.raises(InputError, match=r"multi-host .* Use a slice of one host\.$"):
+    with pytest.raises(InputError, match=r"this run has one host, .* with torchrun\.$"):
         chips("TPU").configure(xla)
 
 
@@ -130,19 +130,25 @@ def test_metadata_queries_get_a_time_limit(chips):
     assert sys.modules["requests"].get("anything")["timeout"] <= 30
 
 
-def test_a_runtime_with_devices_on_other_hosts_is_refused(chips):
+def test_a_runtime_with_devices_on_hosts_outside_the_run_is_refused(chips):
     runtime = SimpleNamespace(
         addressable_runtime_device_count=lambda: 4, global_runtime_device_count=lambda: 8
     )
     with pytest.raises(InputError, match="8 devices, of which 4 are on this host"):
-        chips("TT").check_all_local(SimpleNamespace(runtime=runtime))
+        chips("TT").check_hosts(SimpleNamespace(runtime=runtime), 1)
+    chips("TT").check_hosts(SimpleNamespace(runtime=runtime), 2)
 
 
 def test_settings_of_one_process_are_not_passed_on_to_every_rank(chips):
-    before = dict(os.environ)
     os.environ.update(CLOUD_TPU_TASK_ID="0", TPU_PROCESS_ADDRESSES="local", TORCHELASTIC_RUN_ID="1")
     chips("TPU")
-    assert os.environ == {**before, "TPU_WORKER_ID": "0"}
+    assert os.environ == {}
+
+
+def test_a_host_that_variables_describe_keeps_its_place_in_the_slice(chips):
+    os.environ.update(TPU_SKIP_MDS_QUERY="1", CLOUD_TPU_TASK_ID="3")
+    chips("TPU")
+    assert os.environ == {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_ID": "3"}
 
 
 @pytest.mark.parametrize(

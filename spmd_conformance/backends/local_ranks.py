@@ -33,7 +33,7 @@ class LocalRanks:
         name = " and ".join(f"rank {rank}" for rank in joins)
         multiprocessing.current_process().name = name  # A crash is reported under this name.
         wanted = f"the processes should form one group of {setup.devices} ranks"
-        if len(joins) * processes != setup.devices:
+        if len(joins) * processes * setup.hosts.count != setup.devices:
             raise RuntimeError(f"{wanted}, but one of {processes} came up with {name}")
         for rank in joins:
             try:

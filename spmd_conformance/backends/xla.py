@@ -17,6 +17,7 @@ from spmd_conformance.backends.protocol import (
     RankFunction,
     Setup,
     State,
+    Unsupported,
 )
 from spmd_conformance.backends.readings import (
     Reading,
@@ -27,6 +28,7 @@ from spmd_conformance.backends.readings import (
     shard_of,
     unsplit_reading,
 )
+from spmd_conformance.backends.rendezvous import choose_interface, store_of
 from spmd_conformance.backends.xla_programs import XlaPrograms
 from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.spec.profiles import GSPMD
@@ -60,6 +62,7 @@ class XlaBackend(XlaPrograms):
             from spmd_conformance.backends.xla_hardware import Chips
 
             self._chips = Chips(device_type)
+            self.spans_hosts = True  # Its CPU client cannot join that of another process.
         import torch_xla.core.xla_model
         import torch_xla.distributed.spmd
         import torch_xla.experimental.distributed_checkpoint
@@ -106,10 +109,11 @@ class XlaBackend(XlaPrograms):
         if setup.mode == "ranks":
             from spmd_conformance.backends.xla_launch import start_ranks
 
-            self._ranks = start_ranks(setup, self.rank_processes(setup.devices or 1))
+            here = (setup.devices or 1) // setup.hosts.count
+            self._ranks = start_ranks(setup, self.rank_processes(here))
         else:
             self.xla.runtime.use_spmd()
-            self._chips.check_all_local(self.xla)
+            self._chips.check_hosts(self.xla, setup.hosts.count)
         return _devices(self.xla._XLAC._xla_get_all_runtime_devices(), emulated=False)
 
     def reset(self) -> None:
@@ -132,6 +136,17 @@ class XlaBackend(XlaPrograms):
 
     def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
         return self.xs.mark_sharding(tensor, self._mesh(mesh), spec)
+
+    def from_local(
+        self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
+    ) -> Tensor:
+        if tuple(placements) != (0,) or list(mesh.devices) != sorted(mesh.devices):
+            raise Unsupported("torch_xla loads by host only a batch that is split over all devices")
+        # As MpDeviceLoader sends each host's part of a batch.
+        rows = torch.cat([tiles[device] for device in self._own_devices()])
+        spec = (0, *[None] * (len(shape) - 1))
+        sharding = self.xs.ShardingSpec(self._mesh(mesh), spec, minibatch=True)
+        return self.xla.core.xla_model.send_cpu_data_to_device(rows, self.xla.device(), sharding)[0]
 
     def constrain(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
         return self.xs.mark_sharding_with_gradients(tensor, self._mesh(mesh), spec)
@@ -157,9 +172,11 @@ class XlaBackend(XlaPrograms):
         wrapper = self._wrapper(tensor)
         label = wrapper.sharding_spec
         if not label:
-            devices = range(self.xla.runtime.global_runtime_device_count())
-            return unsplit_reading(wrapper.global_tensor.cpu(), devices)
+            return unsplit_reading(wrapper.global_tensor.cpu(), self._own_devices())
         return reading_of(tensor, _shards(wrapper.local_shards, tensor.shape), label)
+
+    def _own_devices(self) -> list[int]:
+        return sorted(map(_ordinal, self.xla._XLAC._xla_get_runtime_devices()))
 
     def label(self, tensor: Tensor) -> str:
         return self._wrapper(tensor).sharding_spec
@@ -206,6 +223,18 @@ class XlaBackend(XlaPrograms):
         shards = tuple(_shards(leaf.shards, leaf.global_shape))
         return Reading(tuple(leaf.global_shape), dtype_name(leaf.shards[0].data.dtype), shards, "")
 
+    def _group_of_hosts(self) -> Any:
+        """Hosts agree on a checkpoint's plan over gloo, as torch_xla's guide has them do."""
+        if not dist.is_initialized():
+            hosts, store = self.setup.hosts, store_of(self.setup)
+            choose_interface(self.setup, "GLOO_SOCKET_IFNAME")
+            dist.init_process_group("gloo", store=store, rank=hosts.index, world_size=hosts.count)
+        return dist.group.WORLD
+
+    def _with_whom(self) -> dict[str, Any]:
+        alone = self.setup.hosts.count == 1
+        return {"no_dist": True} if alone else {"process_group": self._group_of_hosts()}
+
     def save(self, state: State, folder: Path) -> None:
         import torch.distributed.checkpoint as dcp
 
@@ -213,22 +242,21 @@ class XlaBackend(XlaPrograms):
         # Copying ahead needs streams, which the device lacks. CheckpointManager turns it off too.
         writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0, sync_files=False)
         planner = self.checkpoint.SPMDSavePlanner()
-        dcp.save(state, storage_writer=writer, planner=planner, no_dist=True)
+        dcp.save(state, storage_writer=writer, planner=planner, **self._with_whom())
 
     def load(self, state: State, folder: Path) -> None:
         import torch.distributed.checkpoint as dcp
 
         self.sync()
         planner = self.checkpoint.SPMDLoadPlanner()
-        dcp.load(state, storage_reader=dcp.FileSystemReader(folder), planner=planner, no_dist=True)
+        reader = dcp.FileSystemReader(folder)
+        dcp.load(state, storage_reader=reader, planner=planner, **self._with_whom())
 
     def save_async(self, state: State, folder: Path) -> Callable[[State], None]:
-        if not dist.is_initialized():
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        group = self._group_of_hosts()
         # Preemption detection would ask the cloud's metadata server for the coordinator.
         manager = self.checkpoint.CheckpointManager(
-            str(folder), 1, process_group=dist.group.WORLD, chkpt_on_preemption=False
+            str(folder), 1, process_group=group, chkpt_on_preemption=False
         )
         manager.save_async(0, state)
 
@@ -254,11 +282,15 @@ def _devices(names: Sequence[str], emulated: bool) -> Devices:
     return Devices(names[0].partition(":")[0], tuple(names), emulated, os.environ["XLA_FLAGS"])
 
 
-def _shards(shards: Sequence[Any], shape: Sequence[int]) -> list[Shard]:
+def _ordinal(device: str) -> int:
     """The number in a device's name is its global ordinal, which is what meshes hold."""
+    return int(device.rpartition(":")[2])
+
+
+def _shards(shards: Sequence[Any], shape: Sequence[int]) -> list[Shard]:
     return [
         shard_of(
-            int(shard.shard_device.rpartition(":")[2]),
+            _ordinal(shard.shard_device),
             everything(shape) if shard.indices is Ellipsis else shard.indices,
             shard.replica_id,
             shard.data,

@@ -7,8 +7,7 @@ from typing import Any
 from spmd_conformance import hardware
 from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.errors import InputError
-
-_METADATA_SECONDS = 10
+from spmd_conformance.reports.text import counted
 
 # torch_xla gives each process its own value of these, but only where they are unset.
 # With the last, it takes the process for one of torchrun's and leaves its set-up to that.
@@ -29,14 +28,16 @@ class Chips:
         self._device_type = device_type
         self._chip_count = 0
         hardware.claim(device_type)
+        if device_type == "TPU" and os.environ.get("TPU_SKIP_MDS_QUERY"):
+            # torch_xla falls back on it. Where the metadata server is asked, that knows better.
+            os.environ.setdefault("TPU_WORKER_ID", os.environ.get("CLOUD_TPU_TASK_ID", "0"))
         for name in _PER_PROCESS:
             os.environ.pop(name, None)
         if device_type == "TPU":
             import requests  # type: ignore[import-untyped]
 
             # torch_xla asks the metadata server with no time limit, first as it is imported.
-            requests.get = functools.partial(requests.get, timeout=_METADATA_SECONDS)
-            os.environ.setdefault("TPU_WORKER_ID", "0")  # What CLOUD_TPU_TASK_ID falls back on.
+            requests.get = functools.partial(requests.get, timeout=hardware.METADATA_SECONDS)
         flags = os.environ.get("NEURON_CC_FLAGS", "")
         if device_type == "NEURON" and "--auto-cast" not in flags:
             # Some versions of its compiler multiply float32 in bfloat16 unless told not to.
@@ -45,7 +46,7 @@ class Chips:
     def configure(self, xla: Any) -> None:
         """Starts nothing, so that workers can still be forked."""
         if self._device_type == "TPU":
-            hardware.check_single_host(_slice_settings(xla._internal.tpu))
+            hardware.check_no_host_missing(_slice_settings(xla._internal.tpu))
         # By default a TPU multiplies float32 in bfloat16. `torch_xla.backends` is not in 2.7.
         xla._XLAC._xla_set_mat_mul_precision("highest")
 
@@ -69,16 +70,16 @@ class Chips:
                     "See `spmd-conformance doctor`"
                 ) from None
         if self._device_type == "NEURON" and setup.mode == "ranks":
-            os.environ["NEURONCORE_NUM_DEVICES"] = str(setup.devices)
+            os.environ["NEURONCORE_NUM_DEVICES"] = str((setup.devices or 1) // setup.hosts.count)
             xla._internal.neuron.num_local_processes()  # It tells the runtime of the others.
 
-    def check_all_local(self, xla: Any) -> None:
+    def check_hosts(self, xla: Any, hosts: int) -> None:
         """For a runtime in SPMD mode, of any vendor."""
         here = xla.runtime.addressable_runtime_device_count()
-        if (total := xla.runtime.global_runtime_device_count()) > here:
+        if (total := xla.runtime.global_runtime_device_count()) != here * hosts:
             raise InputError(
-                f"multi-host systems are not supported: the runtime has {total} devices, "
-                f"of which {here} are on this host"
+                f"the runtime has {total} devices, of which {here} are on this host, but the run "
+                f"has {counted(hosts, 'host')}: start it on each of the runtime's hosts"
             )
 
     def _plugin(self, xla: Any) -> Any:

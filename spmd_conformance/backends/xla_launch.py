@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch_xla._internal import pjrt
 
 from spmd_conformance.backends.local_ranks import LocalRanks
 from spmd_conformance.backends.protocol import Rank, RankFunction, Setup
+from spmd_conformance.backends.rendezvous import store_of
 from spmd_conformance.backends.xla_rank import XlaRank, give_threads_their_own_groups
 
 
@@ -20,11 +20,13 @@ def start_ranks(setup: Setup, processes: int) -> LocalRanks:
     if len(devices) > 1:
         give_threads_their_own_groups()
 
+    # The `xla://` rendezvous would ask the metadata server, and listen on every interface.
+    store = store_of(setup)
+
     def join(device: str) -> XlaRank:
         _XLAC._xla_set_default_device(device)
         torch_xla.runtime._init_world_size_ordinal()
-        # The `xla://` rendezvous would ask the metadata server, and listen on every interface.
-        return XlaRank(dist.FileStore(str(setup.folder / "store"), -1))
+        return XlaRank(store)
 
     joins = {_XLAC._xla_get_device_ordinal(device): partial(join, device) for device in devices}
     return LocalRanks(setup, processes, joins, run_case)

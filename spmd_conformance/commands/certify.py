@@ -39,6 +39,7 @@ _RUN_OPTIONS = {
     "--spmd-timeout": ("SECONDS", "time limit per case"),
     "--spmd-start-timeout": ("SECONDS", "time limit for starting the backend"),
     "--spmd-shrink": ("SECONDS", "time spent on making each failure small"),
+    "--spmd-shared-dir": ("FOLDER", "on several hosts: one that all see, for checkpoints"),
     "--numprocesses": ("N", "processes that share the tests, on emulated devices"),
 }
 
@@ -54,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         option = add(*flags, dest=name, metavar=metavar, action="append", help=text)
         if name == "--spmd-depth":
             option.type, option.choices = word, CERTIFYING_DEPTHS
+
+
+def device_type(arguments: argparse.Namespace) -> str:
+    """Only the first host has the journal, so on a slice `--resume` needs the type again."""
+    return (vars(arguments)["--spmd-device-type"] or ["CPU"])[-1].strip().upper()
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -108,6 +114,14 @@ def _secrets_again(names: Iterable[str]) -> str:
     return "".join(f" {_OPTION} {shlex.quote(name)}=VALUE" for name in sorted(names))
 
 
+def _for_other_hosts(report: schema.Report) -> str:
+    """What each host must be told on its own command line."""
+    backend, kind = report.environment.backend, report.environment.device_type
+    words = ["--spmd-backend", backend] * (":" in backend)
+    words += ["--spmd-device-type", kind] * (kind == "TPU")
+    return f" {shlex.join(words)}" if report.hosts and words else ""
+
+
 def _take(path: Path) -> bytes | None:
     content = path.read_bytes() if path.exists() else None
     path.unlink(missing_ok=True)
@@ -140,8 +154,10 @@ def _conclude(folder: Path, kept: Journal) -> int:
     if report.not_run:
         print(
             f"Unfinished: {counted(len(report.results), 'result')} kept, "
-            f"{len(report.not_run):,} to go. There is no new certificate. To go on:\n"
+            f"{len(report.not_run):,} to go. There is no new certificate. "
+            f"To go on{', start this on every host as before' * bool(report.hosts)}:\n"
             f"  spmd-conformance certify --out {shlex.quote(str(folder))} --resume"
+            + _for_other_hosts(report)
             + _secrets_again(privacy.secret_names(report.environment)),
             file=sys.stderr,
         )

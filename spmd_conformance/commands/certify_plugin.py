@@ -8,6 +8,7 @@ import pytest
 
 from spmd_conformance.commands import backend_code
 from spmd_conformance.errors import InputError
+from spmd_conformance.plugin.hosts import shared_dir
 from spmd_conformance.plugin.ids import key_of
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.plugin.recorder import Progress, Recorder
@@ -63,14 +64,17 @@ class Writer:
         self.done = {f.result.key for f in self._earlier.findings} if self._earlier else set()
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self) -> None:
+    def pytest_collection(self, session: pytest.Session) -> None:
         """By now the backend has described itself, and no test has run."""
         settings, report = self._recorder.settings, self._report()
         try:
             code = backend_code.digests(settings.choice, report.environment.packages)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        start = Start(_options(settings, privacy.secret_names(report.environment)), report, code)
+        options = _options(settings, privacy.secret_names(report.environment))
+        if shared := shared_dir(session.config):
+            options["--spmd-shared-dir"] = [str(shared)]
+        start = Start(options, report, code)
         if self._earlier and (changes := _changes(self._earlier.starts[0], start)):
             raise pytest.UsageError(
                 f"cannot resume: the earlier run and this one differ in {'; '.join(changes)}"
@@ -113,7 +117,7 @@ def _options(settings: Settings, secret: set[str]) -> dict[str, list[str]]:
         "devices": [",".join(map(str, settings.device_counts))] if settings.device_counts else [],
         "device-type": [choice.device_type],
         "option": sorted(f"{name}={value}" for name, value in options.items()),
-        "without": list(choice.without),
+        "without": [*choice.without, *["none"] * choice.claims_lacking],
         "depth": [settings.depth],
         "seed": [settings.seed],
         "timeout": [settings.timeout],
@@ -127,6 +131,9 @@ def _changes(earlier: Start, now: Start) -> list[str]:
     changes = runs.differences(earlier.report, now.report)
     if earlier.report.device_counts != now.report.device_counts:
         changes.append(f"devices ({earlier.report.device_counts} and {now.report.device_counts})")
+    hosts = [len(start.report.hosts) or 1 for start in (earlier, now)]
+    if hosts[0] != hosts[1]:  # Their names may change, as when a preempted slice is replaced.
+        changes.append(f"the number of hosts ({hosts[0]} and {hosts[1]})")
     limits = [" ".join(start.options["--spmd-timeout"]) for start in (earlier, now)]
     if limits[0] != limits[1]:
         changes.append(f"timeout ({limits[0]} and {limits[1]})")

@@ -7,6 +7,8 @@ import sys
 import threading
 from collections.abc import Sequence
 
+from spmd_conformance.hosts.links import link_descriptors
+
 # PYTHONOPTIMIZE removes the assertion that compares a snapshot.
 _DROPPED = ("PYTEST_", "HYPOTHESIS_", "EXPECTTEST_", "PYTHONOPTIMIZE", "PYTHONSAFEPATH")
 _SECONDS_TO_TIDY_UP = 3
@@ -20,6 +22,7 @@ def run_pytest(words: Sequence[str]) -> int:
     process = subprocess.Popen(
         [sys.executable, "-c", _BOOTSTRAP, sys.path[0], *words],
         stdin=subprocess.PIPE,
+        pass_fds=link_descriptors(),
         env={**variables, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     )
     with process:  # Leaving the block closes the pipe, which ends the child.

@@ -16,7 +16,7 @@ from spmd_conformance.doctor.probe import Probe, probe
 from spmd_conformance.errors import InputError
 from spmd_conformance.reports.text import counted, shortened
 
-_PACKAGES = ("torch", "torch_xla", "jax", "flax", "libtpu", "pytest", "hypothesis")
+PACKAGES = ("torch", "torch_xla", "jax", "flax", "libtpu", "pytest", "hypothesis")
 # What the backward pass of scan imports under SPMD, and from which version of torch_xla on.
 _SCAN_NEEDS = {"jax": (2, 8), "flax": (2, 9)}
 
@@ -30,7 +30,7 @@ class Fault(NamedTuple):
 
 def examine(device_type: str | None) -> tuple[dict[str, dict[str, str]], list[Fault]]:
     """Rows by section, and the faults."""
-    versions = {name: _version(name) for name in _PACKAGES}
+    versions = {name: _version(name) for name in PACKAGES}
     tried = probe(with_xla=bool(versions["torch_xla"]))
     plugins = {
         point.name.upper(): point.dist.name if point.dist else point.value
@@ -167,7 +167,7 @@ def _hardware_faults(
                 "libtpu is missing, so torch_xla cannot drive the chips.",
                 f"pip install 'torch_xla[tpu]=={versions['torch_xla']}', or set TPU_LIBRARY_PATH.",
             )
-        yield from _refusal(lambda: hardware.check_single_host(os.environ))
+        yield from _refusal(lambda: hardware.check_no_host_missing(os.environ))
         yield from _refusal(hardware.check_tpu_free)
     if sys.platform == "linux":
         yield from _refusal(lambda: hardware.check_unclaimed(device_type))

@@ -1,12 +1,10 @@
 """Runs jobs on a backend: in this process, or in workers that may die."""
 
 import logging
-import pickle
-import shutil
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ from typing import Any
 
 import torch
 
-from spmd_conformance.backends.protocol import Backend, Devices, Setup
+from spmd_conformance.backends.protocol import Backend, Devices, Hosts, Setup
 from spmd_conformance.engine.choice import BackendChoice
 from spmd_conformance.engine.description import (
     BackendUnavailable,
@@ -22,13 +20,16 @@ from spmd_conformance.engine.description import (
     describe,
     server_needed,
 )
+from spmd_conformance.engine.groups import Group, remove
 from spmd_conformance.engine.loading import load
 from spmd_conformance.engine.outcomes import Failed, Outcome, Refused, Returned, execute, merge
 from spmd_conformance.engine.service import Reply
+from spmd_conformance.hosts.links import HostLost
+from spmd_conformance.hosts.sockets import LOOPBACK, free_port
 from spmd_conformance.programs.program import Job
 from spmd_conformance.reports.schema import Runtime
 from spmd_conformance.spec.depth import MAX_DEVICES
-from spmd_conformance.workers.client import Server, ServerLost, Worker, WorkerLost
+from spmd_conformance.workers.client import Server, ServerLost, WorkerLost
 
 # Backends keep caches that only grow. Replacing workers keeps memory flat, and histories short.
 MAX_JOBS_PER_WORKER = 1000
@@ -39,6 +40,8 @@ _START_ATTEMPTS = 3
 
 class Executor:
     description: Description
+    hosts: Sequence[str] = ()
+    """Their names, if there are several."""
 
     def __init__(self) -> None:
         self.runtimes: set[Runtime] = set()
@@ -94,14 +97,12 @@ class InlineExecutor(Executor):
         finally:
             logging.disable(silenced)
             torch.set_num_threads(threads)
-            _remove(self._folder)
+            remove(self._folder)
 
 
 @dataclass
 class _Slot:
-    worker: Worker
-    folder: Path
-    processes: int
+    group: Group
     history: list[Job] = field(default_factory=list)
 
 
@@ -121,7 +122,7 @@ class WorkerExecutor(Executor):
             started = self._start(None, "spmd")
             if isinstance(started, Refused):
                 raise BackendUnavailable(f"backend {self._choice.name}: {started.reason}")
-            self._end(started[0])
+            started[0].group.end()
         return len(started[1].names)
 
     def run(self, job: Job, meanwhile: Callable[[], object] | None = None) -> Outcome:
@@ -145,7 +146,7 @@ class WorkerExecutor(Executor):
                 with suppress(BackendUnavailable):
                     self.restart(job)
                 raise
-            _remove(slot.folder / "case")
+            slot.group.tidy()
             if not reusable or self._worn_out(slot):
                 self.restart(job)
             return outcome
@@ -153,7 +154,7 @@ class WorkerExecutor(Executor):
     def restart(self, job: Job) -> None:
         if slot := self._slots.pop(self._key(job), None):
             with server_needed(self._choice):
-                self._end(slot)
+                slot.group.end()
 
     def release_hardware(self) -> None:
         if self._choice.hardware:
@@ -161,8 +162,8 @@ class WorkerExecutor(Executor):
 
     def close(self) -> None:
         while self._slots:
-            with suppress(ServerLost):
-                self._end(self._slots.popitem()[1])
+            with suppress(ServerLost, HostLost):
+                self._slots.popitem()[1].group.end()
 
     def _key(self, job: Job) -> tuple[int, str]:
         return job.devices, "" if self.description.modes_share_workers else job.mode
@@ -170,55 +171,55 @@ class WorkerExecutor(Executor):
     def _ask(
         self, slot: _Slot, job: Job, meanwhile: Callable[[], object] | None
     ) -> tuple[Outcome, bool]:
-        slot.worker.send([pickle.dumps(job)] * slot.processes)
+        slot.group.send(job, self._timeout)
         if meanwhile:
             meanwhile()
         try:
-            replies: list[Reply] = slot.worker.receive(
-                self._timeout, lambda reply: not isinstance(reply.outcome, Returned)
-            )
+            replies: list[Reply] = slot.group.receive(self._timeout)
         except WorkerLost as lost:
             return Failed("timeout" if lost.timed_out else "crash", str(lost), lost.output), False
         outcomes = [reply.outcome for reply in replies]
         # Processes that ended a case differently may be out of step in their collectives.
         in_step = len({None if isinstance(o, Returned) else o[:2] for o in outcomes}) == 1
-        return merge(outcomes), slot.worker.alive and in_step and all(r.reusable for r in replies)
+        return merge(outcomes), slot.group.alive and in_step and all(r.reusable for r in replies)
 
     def _worn_out(self, slot: _Slot) -> bool:
         jobs = len(slot.history)
         return jobs >= MAX_JOBS_PER_WORKER or (
             jobs % _JOBS_BETWEEN_WEIGHINGS == 0
             and not self._choice.hardware
-            and slot.worker.memory() > MAX_WORKER_BYTES
+            and slot.group.memory() > MAX_WORKER_BYTES
         )
 
+    def _new_group(self, devices: int | None, mode: str) -> Group:
+        return Group(self._server, self.description, devices, mode, Hosts(port=free_port(LOOPBACK)))
+
     def _start(self, devices: int | None, mode: str) -> tuple[_Slot, Devices] | Refused:
-        about = self.description
-        processes = (about.rank_processes if mode == "ranks" else about.processes)[devices]
         for attempt in range(1, _START_ATTEMPTS + 1):
-            folder = self._server.new_folder()
-            slot = _Slot(Worker(self._server, processes), folder, processes)
-            slot.worker.send([Setup(devices, mode, folder, index) for index in range(processes)])
+            group = self._new_group(devices, mode)
             try:
-                replies = slot.worker.receive(
-                    self._server.patience, lambda reply: not isinstance(reply, Devices)
-                )
+                replies = group.receive(self._server.patience)
                 break
-            except WorkerLost as lost:
-                _remove(folder)
+            except BaseException as error:
+                group.end()
+                if not isinstance(error, WorkerLost):
+                    raise
                 # A stray kill deserves another try; a second wait for a hang does not.
-                if lost.timed_out or attempt == _START_ATTEMPTS:
-                    raise self._cannot_start(devices, f"{lost}\n{lost.output}") from None
+                if error.timed_out or attempt == _START_ATTEMPTS:
+                    raise self._cannot_start(devices, f"{error}\n{error.output}") from None
         for reply in replies:
             problem = self._problem(reply, devices)
             if problem or isinstance(reply, Refused):
-                self._end(slot)
+                group.end()
                 if problem:
                     raise self._cannot_start(devices, problem)
                 return reply
+        if len(counts := sorted({len(reply.names) for reply in replies})) > 1:
+            group.end()
+            raise self._cannot_start(devices, f"its processes count {counts} devices")
         if devices is not None:
             self.runtimes.add(Runtime(reply.type, tuple(reply.names), *reply[2:]))
-        return slot, reply
+        return _Slot(group), reply
 
     def _problem(self, reply: Any, devices: int | None) -> str | None:
         if isinstance(reply, Refused):
@@ -238,12 +239,3 @@ class WorkerExecutor(Executor):
         return BackendUnavailable(
             f"backend {self._choice.name} cannot start {wanted}: {cause}".strip()
         )
-
-    def _end(self, slot: _Slot) -> None:
-        slot.worker.end()
-        _remove(slot.folder)
-
-
-def _remove(folder: Path) -> None:
-    if folder.exists():
-        shutil.rmtree(folder, ignore_errors=True)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from spmd_conformance.backends.protocol import Backend, RanksFailed, Unsupported
-from spmd_conformance.programs.observations import Observed
+from spmd_conformance.backends.readings import HOST
+from spmd_conformance.programs.observations import Observed, put_together
 from spmd_conformance.programs.program import Job, run
 
 _MAX_ERROR_CHARACTERS = 400
@@ -118,6 +119,9 @@ def _merge_values(values: list[Any]) -> Any:
     if isinstance(first, Observed):
         shards = tuple(shard for value in values for shard in value.reading.shards)
         reading, gathered = first.reading._replace(shards=shards), first.gathered
+        split_snapshot = first.demand.output == "snapshot" and shards[0].device != HOST
+        if split_snapshot and not first.demand.layout:
+            return put_together(reading, first.demand)
         if gathered:
             gathered = gathered._replace(shards=tuple(v.gathered.shards[0] for v in values))
         return first._replace(reading=reading, gathered=gathered)

@@ -2,12 +2,16 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import os
 import pickle
 import pkgutil
 import platform
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
+from spmd_conformance.backends.lacking import OF_DEVICE
 from spmd_conformance.backends.protocol import Backend, Devices, Setup
 from spmd_conformance.backends.registry import XLA_CURE
 from spmd_conformance.compare.rounding import TOLERANCES
@@ -56,16 +60,21 @@ class Reply(NamedTuple):
 class BackendService:
     def __init__(self, choice: BackendChoice) -> None:
         self._description: Description | str
+        self._case_numbers = itertools.count()
         try:
             self.backend = _instantiate(choice)
             self.backend.preload()
             counts = (None, *range(1, MAX_DEVICES + 1))
+            known = {**OF_DEVICE.get(choice.device_type, {}), **self.backend.lacks}
+            lacking = {} if choice.claims_lacking else known
             self._description = Description(
-                _environment(choice, self.backend),
+                _environment(choice, self.backend, lacking),
                 {count: self.backend.processes(count) for count in counts},
                 self.backend.modes_share_workers,
                 dict(self.backend.script_source()),
                 {count: self.backend.rank_processes(count) for count in counts if count},
+                lacking,
+                self.backend.spans_hosts,
             )
         except InputError as error:
             self._description = f"backend {choice.name}: {error}"
@@ -83,6 +92,7 @@ class BackendService:
 
     def start(self, setup: Setup) -> Devices | Refused | Failed:
         self.backend.setup = setup
+        self._shared_folder = setup.hosts.shared_folder
         try:
             return self.backend.start(setup)
         except Exception as error:
@@ -94,6 +104,9 @@ class BackendService:
             job.program(self.backend.profile)
         except Exception as error:  # Such as a module that this process cannot import.
             return Reply(Broken(trace_of(error)), reusable=True)
+        if self._shared_folder:  # A network file system remembers names, so none is used twice.
+            setup, folder = self.backend.setup, self._shared_folder / str(next(self._case_numbers))
+            self.backend.setup = setup._replace(hosts=replace(setup.hosts, shared_folder=folder))
         outcome = execute(self.backend, job)
         try:
             self.backend.reset()
@@ -120,7 +133,7 @@ def _instantiate(choice: BackendChoice) -> Backend:
     return backend
 
 
-def _environment(choice: BackendChoice, backend: Backend) -> Environment:
+def _environment(choice: BackendChoice, backend: Backend, lacking: Iterable[str]) -> Environment:
     packages = {}
     for name in (*backend.packages, "torch", "hypothesis"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -137,6 +150,6 @@ def _environment(choice: BackendChoice, backend: Backend) -> Environment:
         packages=packages,
         patches=list(backend.patches),
         options=public_options(choice.options, backend.secret_options),
-        without=sorted(features.named([*choice.without, *backend.without])),
+        without=sorted(features.named([*choice.without, *backend.without, *lacking])),
         variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
     )

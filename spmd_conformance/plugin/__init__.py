@@ -4,32 +4,68 @@ from pathlib import Path
 
 import pytest
 
+from spmd_conformance.commands.arguments import user_path
 from spmd_conformance.errors import InputError
+from spmd_conformance.hosts.links import host_count
 from spmd_conformance.locations import SUITES
-from spmd_conformance.plugin.options import add_options
+from spmd_conformance.plugin.options import add_options, device_type_of
 from spmd_conformance.spec.requirements import AREAS
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add_options(parser.getgroup("spmd", "SPMD conformance"))
+    group = parser.getgroup("spmd", "SPMD conformance")
+    add_options(group)
+    group.addoption(
+        "--spmd-shared-dir",
+        metavar="FOLDER",
+        type=user_path,
+        help="on several hosts: a folder that all of them see, for checkpoints",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    """On several hosts, the first comes here again once they have met, and runs the tests."""
+    option = config.option
+    idle = option.help or option.version or option.markers or hasattr(config, "workerinput")
+    if idle or host_count() > 1 or not _is_conformance_run(config):
+        return None
+    from spmd_conformance.commands.together import on_all_hosts
+    from spmd_conformance.hosts.place import find_place
+
+    def run_tests() -> int:
+        try:
+            return config.hook.pytest_cmdline_main(config=config)
+        except pytest.UsageError as error:
+            raise InputError("\n".join(error.args)) from None
+
+    try:
+        place = find_place(device_type_of(option.spmd_device_type, option.markexpr))
+        words = config.invocation_params.args
+        return place and on_all_hosts(run_tests, place, words, pytest.ExitCode.USAGE_ERROR)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def pytest_configure(config: pytest.Config) -> None:
     for marker in (
         "cpu: runs on devices emulated on the CPU",
-        "tpu: runs on the chips of a TPU host; left out unless selected",
+        "tpu: runs on the chips of a TPU slice; left out unless selected",
         "devices(count): runs on this many devices",
         *(f"{area}: checks the {area} requirements" for area in AREAS),
     ):
         config.addinivalue_line("markers", marker)
     if config.option.help or config.option.markers or not _is_conformance_run(config):
         return
+    from spmd_conformance.plugin.progress import ProgressLines
     from spmd_conformance.plugin.session import begin
 
     try:
         begin(config)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(ProgressLines(config))
 
 
 def _is_conformance_run(config: pytest.Config) -> bool:

@@ -126,7 +126,7 @@ class Worker:
         self._channels: list[Connection] = []
         self._pids: list[int] = []
         self._names = [""] * processes
-        self._output = b""
+        self._output, self._stuck = b"", False
         self._log, log_end = os.pipe()
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._log, selectors.EVENT_READ)
@@ -145,7 +145,8 @@ class Worker:
 
     @property
     def alive(self) -> bool:
-        return bool(self._channels)
+        """Whether it can take another message."""
+        return bool(self._channels) and not self._stuck
 
     def memory(self) -> int:
         """The resident bytes of the largest process."""
@@ -160,14 +161,21 @@ class Worker:
             with contextlib.suppress(OSError):  # `receive` will find the process dead.
                 channel.send_bytes(pickle.dumps(message))
 
-    def receive(self, timeout: float, gave_up: Callable[[Any], bool]) -> list[Any]:
+    def receive(
+        self,
+        timeout: float,
+        gave_up: Callable[[Any], bool],
+        abandoned: Callable[[], bool] = lambda: False,
+    ) -> list[Any]:
         """The replies, by process.
 
-        The others may wait for ever on a process that `gave_up`. If they do not answer soon
-        after it, the worker is ended and the replies so far are returned.
+        The others may wait for ever on a process that `gave_up`, or on another host that has
+        `abandoned` the task. If they do not answer soon after that, the replies so far are
+        returned, and the caller must end the worker. If it were ended before all hosts have
+        answered, the others would raise errors of our making.
         """
         replies: dict[int, Any] = {}
-        deadline = time.monotonic() + timeout
+        deadline, hopeless = time.monotonic() + timeout, False
         while len(replies) < len(self._pids):
             events = self._selector.select(_POLL_SECONDS)
             for key, _ in events:
@@ -175,17 +183,17 @@ class Worker:
                     self._read_log()
                     continue
                 replies[key.data] = self._read_reply(key.data)
-                if gave_up(replies[key.data]):
-                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            if not hopeless and (hopeless := any(map(gave_up, replies.values())) or abandoned()):
+                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
             if not events:
                 # A child of a dead process can keep its channel open.
                 for index, pid in enumerate(self._pids):
                     if has_ended(pid):
                         raise self._crashed(index)
             if len(replies) < len(self._pids) and time.monotonic() > deadline:
-                if not any(map(gave_up, replies.values())):
+                if not hopeless:
                     raise self._timed_out(timeout, set(range(len(self._pids))) - set(replies))
-                self.end()
+                self._stuck = True
                 break
         return [reply for _, reply in sorted(replies.items())]
 
