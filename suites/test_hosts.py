@@ -5,10 +5,9 @@ divides the devices in every way that hosts could: one of those is the real one.
 """
 
 from spmd_conformance.cases.types import MeshCase, TensorCase
-from spmd_conformance.cases.values import values
 from spmd_conformance.programs.check import conformance
 from spmd_conformance.programs.demands import same_layout, same_on_host, same_values
-from spmd_conformance.programs.inputs import ByRank
+from spmd_conformance.programs.inputs import ByRank, on_host
 from spmd_conformance.programs.program import Program
 
 from .messages import buffers, members_of, sent
@@ -46,7 +45,7 @@ def exactly_summable(draw):
 def test_sums_across_and_within_hosts(x, devices):
     def body(spmd, **tensors):
         return {
-            f"sum {axis} {name}": tensor.sum(dim, dtype=tensor.dtype)
+            f"sum {axis} {name}": tensor.sum(dim)
             for name, tensor in tensors.items()
             for dim, axis in enumerate(AXES)
         }
@@ -81,15 +80,16 @@ def test_groups_across_and_within_hosts(x, devices):
 
 @conformance("OP-2", exactly_summable, cases=3, min_devices=2)
 def test_each_host_loads_its_part_of_a_batch(x, devices):
-    """No host ever has the whole batch: a backend takes only the parts of its own devices."""
+    """Each host hands the backend only the parts of its own devices."""
     mesh = MeshCase((devices,), ("data",), tuple(range(devices)))
-    parts = list(values(x).chunk(devices))
 
-    def body(spmd):
-        batch = spmd.from_local(parts, mesh, (0,), x.shape)
-        return {"batch": batch, "total": batch.sum(0, dtype=batch.dtype)}
+    def body(spmd, rows):
+        batch = spmd.from_local(list(rows.chunk(devices)), mesh, (0,), x.shape)
+        return {"batch": batch, "total": batch.sum(0)}
 
-    return Program({}, body, {"batch": same_layout(), "total": same_values("exact")})
+    return Program(
+        {"rows": on_host(x)}, body, {"batch": same_layout(), "total": same_values("exact")}
+    )
 
 
 @conformance("CKPT-4", matrix, cases=3, min_devices=2)

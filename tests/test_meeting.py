@@ -128,7 +128,13 @@ def test_a_visitor_that_is_no_host_is_ignored():
 
     def join():
         while True:
-            with contextlib.suppress(OSError), socket.create_connection((LOOPBACK, port)):
+            with (
+                contextlib.suppress(OSError),
+                socket.create_connection((LOOPBACK, port)) as visitor,
+            ):
+                visitor.sendall(b"GET / HTTP/1.1\r\n")
+                with contextlib.suppress(ConnectionResetError):
+                    assert visitor.recv(1) == b""
                 return second.join()
 
     with met(first, SimpleNamespace(join=join)) as (_, error):

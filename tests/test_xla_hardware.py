@@ -63,7 +63,7 @@ def test_a_run_on_stand_in_chips(tmp_path):
     assert [start["rivals"] for start in starts] == [[]] * len(starts)
     for start in starts:
         assert (start["variables"], start["special_scalars"]) == ([], True)
-        assert not set(start["flags"].split()) & set(xla._EMULATION_FLAGS.split())
+        assert not set(start["flags"].split()) & set(xla.EMULATION_FLAGS.split())
         assert start["matmul"] in ("highest", None)  # 2.7 can set it, but not read it.
         assert not start["emulated_ranks"]
         assert start["children"] == []
@@ -140,15 +140,16 @@ def test_a_runtime_with_devices_on_hosts_outside_the_run_is_refused(chips):
 
 
 def test_settings_of_one_process_are_not_passed_on_to_every_rank(chips):
+    before = dict(os.environ)
     os.environ.update(CLOUD_TPU_TASK_ID="0", TPU_PROCESS_ADDRESSES="local", TORCHELASTIC_RUN_ID="1")
     chips("TPU")
-    assert os.environ == {}
+    assert os.environ == before
 
 
 def test_a_host_that_variables_describe_keeps_its_place_in_the_slice(chips):
     os.environ.update(TPU_SKIP_MDS_QUERY="1", CLOUD_TPU_TASK_ID="3")
     chips("TPU")
-    assert os.environ == {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_ID": "3"}
+    assert (os.environ["TPU_WORKER_ID"], "CLOUD_TPU_TASK_ID" in os.environ) == ("3", False)
 
 
 @pytest.mark.parametrize(

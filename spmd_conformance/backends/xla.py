@@ -34,7 +34,7 @@ from spmd_conformance.cases.types import MeshCase, Placements, Spec
 from spmd_conformance.spec.profiles import GSPMD
 
 # These only make LLVM's code generation cheaper. The HLO passes, sharding among them, are as usual.
-_EMULATION_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+EMULATION_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 # This halves it again, but a build that does not know a flag aborts.
 _OLD_EMITTERS_FLAG, _BUILDS_WITH_OLD_EMITTERS = (
     "--xla_cpu_use_fusion_emitters=false",
@@ -57,7 +57,7 @@ class XlaBackend(XlaPrograms):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         if self.device_type == "CPU":
             os.environ["JAX_PLATFORMS"] = "cpu"
-            os.environ["XLA_FLAGS"] = f"{_EMULATION_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+            os.environ["XLA_FLAGS"] = f"{EMULATION_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
         else:
             from spmd_conformance.backends.xla_hardware import Chips
 

@@ -68,19 +68,19 @@ class Link:
         except OSError as error:
             raise self.lost(error.strerror) from None
 
-    def receive(self, seconds: float | None = None) -> Message:
+    def receive(self, seconds: float | None = None, max_bytes: int | None = None) -> Message:
         started = time.monotonic()
         while True:
             left = seconds and max(0, started + seconds - time.monotonic())
             if not self._connection.poll(left):
                 raise self.lost(f"no answer within {seconds:g} s")
             try:
-                number, message = _decoder.decode(self._connection.recv_bytes())
+                number, message = _decoder.decode(self._connection.recv_bytes(max_bytes))
             except (EOFError, OSError):
                 raise self.lost("its connection has closed") from None
             except msgspec.DecodeError as error:
                 raise self.lost(f"its message cannot be read: {error}") from None
-            if number >= self._number or not self.index:
+            if number >= self._number or self.index == 0:  # Only answers can be out of date.
                 self._number = number
                 return message
 

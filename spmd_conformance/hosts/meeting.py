@@ -18,7 +18,7 @@ from spmd_conformance.hosts.sockets import listen, resolve
 from spmd_conformance.spec import manifest
 
 _POLL_SECONDS = 0.1
-_HELLO_SECONDS = 5
+_HELLO_SECONDS, _HELLO_BYTES = 5, 4096
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class Meeting:
         link, ours = Link(connected, -1, ""), self._hello
         theirs = None
         with contextlib.suppress(HostLost):
-            theirs = link.receive(_HELLO_SECONDS)
+            theirs = link.receive(_HELLO_SECONDS, _HELLO_BYTES)
         if not isinstance(theirs, Hello):
             link.close()
             return
