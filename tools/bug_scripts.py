@@ -50,7 +50,7 @@ def offers(
 
 def main() -> bool:
     parser = argparse.ArgumentParser("python -m tools.bug_scripts", description=__doc__)
-    parser.add_argument("backend", choices=["xla", "dtensor"])
+    parser.add_argument("backend", choices=["xla", "dtensor", "torchax"])
     parser.add_argument("pattern", nargs="?", default="", help="only the ids that match")
     parser.add_argument("--missing", action="store_true", help="keep the scripts that exist")
     arguments = parser.parse_args()

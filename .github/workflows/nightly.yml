@@ -36,7 +36,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
-      - run: uvx --python 3.12 --with tox-uv tox -e lint,types
+      - run: uvx --python 3.12 --with tox-uv tox -e lint,types,strict
 
   suites:
     needs: seed
@@ -54,6 +54,7 @@ jobs:
           - dtensor213
           - dtensor216
           - dtensor-newest
+          - torchax
           - reference
     steps:
       - uses: actions/checkout@v4

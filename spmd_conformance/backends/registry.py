@@ -17,6 +17,7 @@ BUILT_IN = {
     "xla": "spmd_conformance.backends.xla:XlaBackend",
     "xla-patched": "spmd_conformance.backends.xla:PatchedXlaBackend",
     "dtensor": "spmd_conformance.backends.dtensor:DTensorBackend",
+    "torchax": "spmd_conformance.backends.torchax:TorchaxBackend",
 }
 
 XLA_CURE = (
@@ -27,6 +28,11 @@ XLA_CURE = (
 
 def platform_has_xla() -> bool:
     return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
+def has_torchax() -> bool:
+    """torch_xla's wheel carries a copy."""
+    return all(map(importlib.util.find_spec, ("torchax", "jax")))
 
 
 def default_backend() -> str:
@@ -55,4 +61,6 @@ def resolve(name: str) -> tuple[str, str]:
         )
     if name in ("xla", "xla-patched") and not importlib.util.find_spec("torch_xla"):
         raise InputError(f"backend {name} needs torch_xla, which is not installed. {XLA_CURE}")
+    if name == "torchax" and not has_torchax():
+        raise InputError(f"backend torchax needs jax and torchax. {XLA_CURE}")
     return name, target

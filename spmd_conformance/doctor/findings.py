@@ -76,6 +76,8 @@ def _backends(versions: Versions, tried: Probe) -> dict[str, str]:
             rows[name] = f"{target} (third party, not imported)"
         elif not tried.torch_imports:
             rows[name] = "unusable: torch does not import"
+        elif name == "torchax" and not registry.has_torchax():
+            rows[name] = "needs jax and torchax: install the `xla` extra"
         elif "backends.xla:" not in target or tried.devices:
             rows[name] = "ready"
         elif versions["torch_xla"]:

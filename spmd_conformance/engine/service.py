@@ -1,12 +1,12 @@
 """A backend as the fork server and its workers hold it."""
 
-import contextlib
 import importlib.metadata
 import itertools
 import os
 import pickle
 import pkgutil
 import platform
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -133,11 +133,16 @@ def _instantiate(choice: BackendChoice) -> Backend:
     return backend
 
 
+def _version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:  # torchax may come inside torch_xla's wheel.
+        return str(getattr(sys.modules.get(name), "__version__", ""))
+
+
 def _environment(choice: BackendChoice, backend: Backend, lacking: Iterable[str]) -> Environment:
-    packages = {}
-    for name in (*backend.packages, "torch", "hypothesis"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            packages[name] = importlib.metadata.version(name)
+    names = (*backend.packages, "torch", "hypothesis")
+    packages = {name: version for name in names if (version := _version(name))}
     return Environment(
         backend=choice.name,
         family=backend.family or choice.name,

@@ -1,0 +1,29 @@
+# torchax 0.0.6, 4 CPU devices: `copy.deepcopy` of a tensor tries to copy torchax's environment too,
+# and raises.
+import os
+os.environ.update(JAX_PLATFORMS='cpu')
+import copy
+import jax
+import numpy as np
+import torch
+import torchax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from torch.testing import assert_close
+
+jax.config.update("jax_num_cpu_devices", 4)
+torchax.enable_accuracy_mode()
+torchax.enable_globally()
+
+def mesh_of(ids, shape, names):
+    return Mesh(np.take(jax.devices(), ids).reshape(shape), names or (*"abcd"[: len(shape)],))
+
+def sharding(mesh, spec):
+    by_index = dict(enumerate(mesh.axis_names))
+    return NamedSharding(mesh, PartitionSpec(*jax.tree.map(lambda a: by_index.get(a, a), spec)))
+
+x = torch.tensor([[1.0, -2.0], [3.0, -4.0]]).to('jax')
+mesh2 = mesh_of([0, 1, 2, 3], (2, 2), ('x', 'y'))
+x.apply_jax_(jax.lax.with_sharding_constraint, sharding(mesh2, ('x', None)))
+copy_before_a_sync = copy.deepcopy(x)
+assert_close(copy_before_a_sync.to('cpu'), torch.tensor([[1.0, -2.0], [3.0, -4.0]]), rtol=0, atol=0)
+assert_close(x.to('cpu'), torch.tensor([[1.0, -2.0], [3.0, -4.0]]), rtol=0, atol=0)
