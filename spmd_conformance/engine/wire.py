@@ -54,7 +54,7 @@ def _packed(value: Any) -> Any:
         return ["array", value.dtype.str, value.shape, value.tobytes()]
     if kind is FunctionType:
         name = _name(value)
-        if _tests().get(name) is not value:
+        if tests_by_name().get(name) is not value:
             raise Unsendable("only the bundled tests can run on several hosts")
         return ["test", name]
     raise Unsendable(f"a {kind.__name__} is not plain data, so it cannot go from host to host")
@@ -65,7 +65,7 @@ def _unpacked(packed: Any) -> Any:
         case ["array", dtype, shape, data]:
             return np.frombuffer(data, dtype).reshape(shape).copy()
         case ["test", name]:
-            return _tests()[name]
+            return tests_by_name()[name]
         case ["dict", *items]:
             return dict(map(_unpacked, items))
         case [name, *members] if name in _SEQUENCES:
@@ -81,6 +81,6 @@ def _name(test: Callable[..., Any]) -> str:
 
 
 @cache
-def _tests() -> dict[str, Callable[..., Any]]:
+def tests_by_name() -> dict[str, Callable[..., Any]]:
     tests = [place_a_tensor, *(check.test for check in all_checks().values())]
     return {_name(test): test for test in tests}
