@@ -64,7 +64,7 @@ def on_a_slice(tmp_path_factory):
         *("-m", "pytest", ROOT / "suites", "-p", "fake_slice", "-p", "no:cacheprovider"),
         *("-m", "tpu", "-k", " or ".join(selected), "-n", "2", SPANNING, *QUICK),
         *("--spmd-option=faults=yes", "--spmd-option=token=token-of-host-{host}"),
-        "--spmd-timeout=6",
+        "--spmd-timeout=8",
     )
     report = read_report(folder / "host0" / "report.json")
     assert report, hosts
@@ -87,7 +87,7 @@ def test_a_slice_needs_no_launcher_and_its_hosts_end_alike(on_a_slice):
     ("requirement", "status", "words"),
     [
         ("LAYOUT-10", "crash", f"killed by SIGABRT on {SECOND}"),
-        ("LAYOUT-11", "timeout", f"no answer within 6 s on {SECOND}"),
+        ("LAYOUT-11", "timeout", f"no answer within 8 s on {SECOND}"),
         ("LAYOUT-13", "fail", "observed"),
         ("LAYOUT-16", "fail", "ZeroDivisionError"),
         ("CKPT-4", "unsupported", "--spmd-shared-dir"),

@@ -182,7 +182,13 @@ def test_only_plain_data_and_bundled_tests_are_sent(value):
     [
         pickle.dumps([1]),
         *map(
-            msgspec.msgpack.encode, [["test", "os.getpid"], ["Path"], ["array", "O", [1], b"0" * 8]]
+            msgspec.msgpack.encode,
+            [
+                ["test", "os.getpid"],
+                ["test", "test_layout.any_tensor"],
+                ["Path"],
+                ["array", "O", [1], b"0" * 8],
+            ],
         ),
     ],
 )

@@ -75,7 +75,7 @@ class TorchaxBackend(Backend):
             coordinator_bind_address=coordinator,
         )
         # JAX has no setting for gloo's address, and would take that of the host's name.
-        native = importlib.import_module("jaxlib._jax")
+        native: Any = importlib.import_module("jaxlib._jax")
         native.make_gloo_tcp_collectives = functools.partial(
             native.make_gloo_tcp_collectives, hostname=hosts.address
         )

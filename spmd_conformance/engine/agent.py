@@ -44,7 +44,6 @@ class Agent:
         self._groups: dict[int, Group] = {}
         self._server = launch(choice, patience)
         try:
-            wire.tests_by_name()  # Now, or their import would count against the first case's time.
             self.description = describe(choice, self._server)
         except BaseException:
             self.close()

@@ -3,6 +3,7 @@
 Nothing that is read here can run code: it names only the records and the tests that are listed.
 """
 
+import importlib
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
@@ -14,10 +15,11 @@ import torch
 
 from spmd_conformance.backends import protocol, readings
 from spmd_conformance.cases import types
-from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine import outcomes, service
 from spmd_conformance.engine.check_runner import place_a_tensor
+from spmd_conformance.locations import SUITES, SUITES_MODULE
 from spmd_conformance.programs import demands, observations, program
+from spmd_conformance.programs.check import checks_of
 
 _RECORDS: dict[str, Any] = {
     name: kind
@@ -54,7 +56,7 @@ def _packed(value: Any) -> Any:
         return ["array", value.dtype.str, value.shape, value.tobytes()]
     if kind is FunctionType:
         name = _name(value)
-        if tests_by_name().get(name) is not value:
+        if _bundled_test(name) is not value:
             raise Unsendable("only the bundled tests can run on several hosts")
         return ["test", name]
     raise Unsendable(f"a {kind.__name__} is not plain data, so it cannot go from host to host")
@@ -64,8 +66,8 @@ def _unpacked(packed: Any) -> Any:
     match packed:
         case ["array", dtype, shape, data]:
             return np.frombuffer(data, dtype).reshape(shape).copy()
-        case ["test", name]:
-            return tests_by_name()[name]
+        case ["test", name] if test := _bundled_test(name):
+            return test
         case ["dict", *items]:
             return dict(map(_unpacked, items))
         case [name, *members] if name in _SEQUENCES:
@@ -81,6 +83,11 @@ def _name(test: Callable[..., Any]) -> str:
 
 
 @cache
-def tests_by_name() -> dict[str, Callable[..., Any]]:
-    tests = [place_a_tensor, *(check.test for check in all_checks().values())]
-    return {_name(test): test for test in tests}
+def _bundled_test(name: str) -> Callable[..., Any] | None:
+    if name == _name(place_a_tensor):
+        return place_a_tensor
+    module, _, function = name.partition(".")
+    if module not in (path.stem for path in SUITES.glob("test_*.py")):
+        return None
+    found = vars(importlib.import_module(f"{SUITES_MODULE}.{module}")).get(function)
+    return found if any(checks_of(found)) else None

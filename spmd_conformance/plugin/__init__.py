@@ -41,8 +41,10 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
     try:
         place = find_place(device_type_of(option.spmd_device_type, option.markexpr))
+        if place is None:
+            return None
         words = config.invocation_params.args
-        return place and on_all_hosts(run_tests, place, words, pytest.ExitCode.USAGE_ERROR)
+        return on_all_hosts(run_tests, place, words, pytest.ExitCode.USAGE_ERROR)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
 
