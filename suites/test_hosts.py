@@ -34,7 +34,7 @@ def matrix(draw):
 
 
 def in_each_division(x, devices, spec):
-    return {f"{n} hosts": laid_out(x, n, devices, spec) for n in host_counts(devices)}
+    return {f"on {n} hosts": laid_out(x, n, devices, spec) for n in host_counts(devices)}
 
 
 def exactly_summable(draw):

@@ -1,5 +1,6 @@
 """Whole runs on two loopback hosts. Each costs several imports of torch, so they are shared."""
 
+import importlib.util
 import os
 import platform
 import sys
@@ -116,6 +117,13 @@ def test_another_version_of_the_backend_stops_the_run(scratch):
     assert [host.code for host in hosts] == [pytest.ExitCode.USAGE_ERROR] * 2
     assert f"{SECOND} differs from the first host: its spanning-runtime is 2.0" in hosts[0].output
     assert leftovers(scratch / "tmp") == []
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="needs torch_xla")
+def test_a_backend_that_cannot_span_hosts_is_refused(scratch):
+    hosts = run_on_both(scratch, as_by_torchrun(), *COMMAND, "run", "test_hosts.py")
+    assert [host.code for host in hosts] == [pytest.ExitCode.USAGE_ERROR] * 2
+    assert "backend xla cannot join the CPU devices of several hosts" in hosts[0].output
 
 
 def test_doctor_examines_every_host(scratch):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from spmd_conformance.cli import INTERRUPTED
 from spmd_conformance.errors import InputError
 from spmd_conformance.hardware import import_torch_alone
 from spmd_conformance.hosts import links
@@ -16,8 +17,6 @@ from spmd_conformance.hosts.place import Place
 from spmd_conformance.imports import quick_imports
 from spmd_conformance.reports.text import printable
 from spmd_conformance.workers.client import ServerLost
-
-INTERRUPTED = 130
 
 
 def on_all_hosts(

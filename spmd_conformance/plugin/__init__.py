@@ -74,6 +74,8 @@ def _is_conformance_run(config: pytest.Config) -> bool:
     """False for the product's own tests, which share a checkout with the suites."""
     if hasattr(config, "workerinput"):
         return "spmd_settings" in config.workerinput
+    if config.pluginmanager.has_plugin("spmd_conformance.commands.run_plugin"):
+        return True  # It names the suites only later, when the hosts should have met.
     typed = any(str(word).startswith("--spmd-") for word in config.invocation_params.args)
     if typed or config.option.spmd_backend is not None or config.option.pyargs:
         return True
