@@ -1,5 +1,7 @@
 """Faults in what torch_xla builds on single tensors: local code and parallel modules."""
 
+import torch
+
 from faults.catalog import around, fault
 from faults.patching import on_backward
 
@@ -25,3 +27,12 @@ def input_loader_repeats_the_first_rows(backend):
     @around(xla_model, "send_cpu_data_to_device")
     def _(stock, batches, *args, **kwargs):
         return stock([rows[:1].expand_as(rows).clone() for rows in batches], *args, **kwargs)
+
+
+@fault("xla", "TRAIN-6")
+def hosts_rows_reach_its_devices_in_reverse(backend):
+    from torch_xla.core import xla_model
+
+    @around(xla_model, "send_cpu_data_to_device")
+    def _(stock, rows, device, sharding):
+        return stock(torch.cat(rows.chunk(backend.setup.devices)[::-1]), device, sharding)

@@ -78,7 +78,7 @@ def test_groups_across_and_within_hosts(x, devices):
     return Program(inputs, body, same_on_host())
 
 
-@conformance("OP-2", exactly_summable, cases=3, min_devices=2)
+@conformance("TRAIN-6", exactly_summable, cases=3, min_devices=2)
 def test_each_host_loads_its_part_of_a_batch(x, devices):
     """Each host hands the backend only the parts of its own devices."""
     mesh = MeshCase((devices,), ("data",), tuple(range(devices)))

@@ -42,7 +42,7 @@ def test_dtensor_on_two_hosts_of_two_devices(scratch):
     report = read_report(scratch / "host0" / "report.json")
     assert report.hosts == [NAME, NAME]
     passed = {result.requirement for result in report.results if result.status == "pass"}
-    assert passed >= {"OP-1", "OP-2", "COLL-2", "COLL-8", "CKPT-4"}
+    assert passed >= {"OP-1", "TRAIN-6", "COLL-2", "COLL-8", "CKPT-4"}
     assert not (scratch / "host1" / "report.json").exists()
     assert (list(shared.iterdir()), processes_left(scratch)) == ([], [])
 
@@ -100,7 +100,7 @@ def test_what_goes_wrong_on_the_second_host_is_one_result(on_a_slice, requiremen
     assert all(words in message for _, message in found), found
 
 
-@pytest.mark.parametrize("requirement", ["CKPT-3", "OP-1", "OP-2", "COLL-2"])
+@pytest.mark.parametrize("requirement", ["CKPT-3", "OP-1", "TRAIN-6", "COLL-2"])
 def test_the_hosts_shards_are_joined_before_and_after_those(on_a_slice, requirement):
     assert {status for status, _ in outcomes(on_a_slice[2], requirement)} == {"pass"}
 

@@ -1,4 +1,4 @@
-"""The example device, as its vendor would run it. It needs torch 2.16: `tox -e strict`."""
+"""The example device, as its vendor would run it. It needs torch 2.16: `tox -e latest`."""
 
 import importlib.metadata
 

@@ -18,7 +18,7 @@ from spmd_conformance.spec.requirements import AREAS, REQUIREMENTS
 DOCS = PACKAGE.parent / "docs"
 SCRIPTS = DOCS / "scripts"
 
-_PRODUCTS = {"xla": "torch_xla", "dtensor": "DTensor"}
+_PRODUCTS = {"xla": "torch_xla", "dtensor": "DTensor", "torchax": "torchax"}
 _SECTIONS = (
     "Wrong values, with no error",
     "Other wrong results, with no error",

@@ -36,7 +36,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
-      - run: uvx --python 3.12 --with tox-uv tox -e lint,types,strict
+      - run: uvx --with tox-uv tox -e lint,types,latest
 
   suites:
     needs: seed
@@ -86,7 +86,7 @@ jobs:
       - uses: astral-sh/setup-uv@v6
       - name: Install the commands, which need no torch
         run: |
-          uv venv --python 3.12
+          uv venv
           uv pip install 'msgspec[toml]' jinja2 packaging
           uv pip install --no-deps .
           echo "$PWD/.venv/bin" >> "$GITHUB_PATH"

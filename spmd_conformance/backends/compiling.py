@@ -10,7 +10,7 @@ import torch
 from spmd_conformance.backends.protocol import Unsupported
 
 
-def with_dynamo(function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+def with_dynamo(function: Callable[..., Any], compiler: str, whole: bool) -> Callable[..., Any]:
     """`compiler` is a backend of `torch.compile`."""
     if compiler == "inductor" and not shutil.which(os.environ.get("CXX", "g++")):
         raise Unsupported("inductor needs a C++ compiler")
@@ -22,7 +22,7 @@ def with_dynamo(function: Callable[..., Any], compiler: str) -> Callable[..., An
         graphs.append(graph)
         return torch._dynamo.lookup_backend(compiler)(graph, inputs)
 
-    compiled = torch.compile(function, backend=counting, fullgraph=True, dynamic=False)
+    compiled = torch.compile(function, backend=counting, fullgraph=whole, dynamic=False)
 
     def call(*arguments: Any, **options: Any) -> Any:
         try:

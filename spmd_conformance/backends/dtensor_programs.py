@@ -1,12 +1,14 @@
 """What DTensor offers above single tensors: compilation, local code and parallel modules."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, _redistribute, debug
+from torch.distributed.tensor.experimental import implicit_replication
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from spmd_conformance.backends import dtensor_styles
@@ -21,6 +23,12 @@ _COMPILERS = {"default": "aot_eager", "inductor": "inductor"}
 
 
 class DTensorPrograms(Backend):
+    def mesh(self, case: MeshCase) -> DeviceMesh:
+        return _named_mesh(self.device_type.lower(), case)
+
+    def mixing(self) -> AbstractContextManager[Any]:
+        return implicit_replication()
+
     def clear_caches(self) -> None:
         propagator: Any = DTensor._op_dispatcher.sharding_propagator
         if hasattr(debug, "_clear_sharding_prop_cache"):
@@ -32,8 +40,10 @@ class DTensorPrograms(Backend):
             if hasattr(function, "cache_clear"):
                 function.cache_clear()
 
-    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
-        return with_dynamo(function, _COMPILERS.get(compiler, compiler))
+    def compile(
+        self, function: Callable[..., Any], compiler: str, whole: bool = True
+    ) -> Callable[..., Any]:
+        return with_dynamo(function, _COMPILERS.get(compiler, compiler), whole)
 
     def distribute(
         self, style: str, subject: Any, mesh: MeshCase, options: Mapping[str, Any]
@@ -42,7 +52,7 @@ class DTensorPrograms(Backend):
             name: their_placements(value) if name.endswith("placements") else value
             for name, value in options.items()
         }
-        return _STYLES.apply(style, subject, _named_mesh(self.device_type.lower(), mesh), options)
+        return _STYLES.apply(style, subject, self.mesh(mesh), options)
 
 
 @cache

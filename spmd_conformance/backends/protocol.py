@@ -5,6 +5,8 @@ emulates what is under test. A method that it leaves out makes the tests that ne
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from spmd_conformance.backends.readings import Reading
 from spmd_conformance.cases.types import MeshCase, Placements, Spec
+from spmd_conformance.hosts.sockets import LOOPBACK
 from spmd_conformance.spec.profiles import Profile
 
 State = dict[str, Any]
@@ -32,14 +35,30 @@ class RanksFailed(Exception):
         self.errors = errors
 
 
+@dataclass(frozen=True)
+class Hosts:
+    """This host's place among those of a run."""
+
+    count: int = 1
+    index: int = 0
+    address: str = LOOPBACK
+    """This host's own, on the network that leads to the others."""
+    first_address: str = LOOPBACK
+    port: int = 0
+    """A free one on the first host, for the worker's rendezvous."""
+    shared_folder: Path | None = None
+
+
 class Setup(NamedTuple):
     devices: int | None
-    """How many devices to start; None asks hardware how many it has."""
+    """How many devices to start on all hosts together; None asks hardware how many it has."""
     mode: str
     """Either "spmd", for sharded tensors, or "ranks", for collectives."""
     folder: Path
-    """Shared by the worker's processes, and deleted when they end."""
+    """Shared by the worker's processes on this host, and deleted when they end."""
     process: int = 0
+    """Its index on this host."""
+    hosts: Hosts = Hosts()
 
 
 class Devices(NamedTuple):
@@ -98,6 +117,10 @@ class Backend:
     """The widest float type that the device computes in. Tolerances follow it."""
     without: tuple[str, ...] = ()
     """The features that the backend does not claim."""
+    lacks: Mapping[str, str] = {}
+    """Features that the device is known to lack, with reasons. A user may still claim them."""
+    spans_hosts: bool = False
+    """Whether `start` joins the devices of all `setup.hosts`."""
     setup: Setup
 
     def __init__(self, device_type: str, options: Mapping[str, str]) -> None:
@@ -128,7 +151,20 @@ class Backend:
 
     def folder(self, name: str = "checkpoint") -> Path:
         """A path that all processes share, and that is deleted after the case."""
-        return self.setup.folder / "case" / name
+        hosts = self.setup.hosts
+        if hosts.count == 1:
+            return self.setup.folder / "case" / name
+        if hosts.shared_folder is None:
+            raise Unsupported("checkpoints need a folder that all hosts see: --spmd-shared-dir")
+        return hosts.shared_folder / name
+
+    def mesh(self, case: MeshCase) -> Any:
+        """The backend's own mesh, for a user's function that parallelizes a model."""
+        raise Unsupported("mesh is not implemented")
+
+    def mixing(self) -> AbstractContextManager[Any]:
+        """Within it, plain tensors that meet sharded ones count as replicated."""
+        return nullcontext()
 
     def to_device(self, host: Tensor) -> Tensor:
         """A copy on the device, not annotated."""
@@ -141,7 +177,7 @@ class Backend:
     def from_local(
         self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
     ) -> Tensor:
-        """dtensor: the tensor of which rank i holds the host tensor `tiles[i]`."""
+        """The tensor of which device i holds the host tensor `tiles[i]`."""
         raise Unsupported("from_local is not implemented")
 
     def constrain(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
@@ -194,8 +230,13 @@ class Backend:
         """Whether the host ran an operator in place of the devices, since this was last asked."""
         return False
 
-    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
-        """`compiler` is "default" for the backend's usual one, or a backend of `torch.compile`."""
+    def compile(
+        self, function: Callable[..., Any], compiler: str, whole: bool = True
+    ) -> Callable[..., Any]:
+        """`compiler` is "default" for the backend's usual one, or a backend of `torch.compile`.
+
+        Unless it is to be compiled `whole`, parts of the function may run eagerly.
+        """
         raise Unsupported("compile is not implemented")
 
     def distribute(

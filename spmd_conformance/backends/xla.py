@@ -126,7 +126,7 @@ class XlaBackend(XlaPrograms):
         elif self.device_type != "CPU":
             self._ranks.check_alive()
 
-    def _mesh(self, case: MeshCase) -> Any:
+    def mesh(self, case: MeshCase) -> Any:
         if case not in self._meshes:
             self._meshes[case] = self.xs.Mesh(list(case.devices), case.shape, case.names)
         return self._meshes[case]
@@ -135,7 +135,7 @@ class XlaBackend(XlaPrograms):
         return host.to(self.xla.device())
 
     def shard(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
-        return self.xs.mark_sharding(tensor, self._mesh(mesh), spec)
+        return self.xs.mark_sharding(tensor, self.mesh(mesh), spec)
 
     def from_local(
         self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
@@ -145,11 +145,11 @@ class XlaBackend(XlaPrograms):
         # As MpDeviceLoader sends each host's part of a batch.
         rows = torch.cat([tiles[device] for device in self._own_devices()])
         spec = (0, *[None] * (len(shape) - 1))
-        sharding = self.xs.ShardingSpec(self._mesh(mesh), spec, minibatch=True)
+        sharding = self.xs.ShardingSpec(self.mesh(mesh), spec, minibatch=True)
         return self.xla.core.xla_model.send_cpu_data_to_device(rows, self.xla.device(), sharding)[0]
 
     def constrain(self, tensor: Tensor, mesh: MeshCase, spec: Spec) -> Tensor:
-        return self.xs.mark_sharding_with_gradients(tensor, self._mesh(mesh), spec)
+        return self.xs.mark_sharding_with_gradients(tensor, self.mesh(mesh), spec)
 
     def clear_sharding(self, tensor: Tensor) -> Tensor:
         return self.xs.clear_sharding(tensor)
@@ -194,7 +194,7 @@ class XlaBackend(XlaPrograms):
         from torch.distributed.tensor import Replicate, Shard
 
         wanted = [Shard(dim) if isinstance(dim, int) else Replicate() for dim in placements]
-        return tensor.redistribute(self._mesh(mesh), wanted)
+        return tensor.redistribute(self.mesh(mesh), wanted)
 
     def full_tensor(self, tensor: Any) -> Tensor:
         return self.to_host(tensor.full_tensor())

@@ -13,9 +13,6 @@ _STYLES = Styles(xla_styles)
 
 
 class XlaPrograms(Backend):
-    def _mesh(self, case: MeshCase) -> Any:
-        raise NotImplementedError
-
     def fell_back(self) -> bool:
         from torch_xla.debug import metrics
 
@@ -23,9 +20,11 @@ class XlaPrograms(Backend):
         metrics.clear_counters()
         return bool(operators)
 
-    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+    def compile(
+        self, function: Callable[..., Any], compiler: str, whole: bool = True
+    ) -> Callable[..., Any]:
         if compiler != "eager-mode":
-            return with_dynamo(function, "openxla" if compiler == "default" else compiler)
+            return with_dynamo(function, "openxla" if compiler == "default" else compiler, whole)
         from torch_xla.experimental import eager_mode_context
 
         return eager_mode_context(True)(function)
@@ -33,7 +32,7 @@ class XlaPrograms(Backend):
     def distribute(
         self, style: str, subject: Any, mesh: MeshCase, options: Mapping[str, Any]
     ) -> Any:
-        return _STYLES.apply(style, subject, self._mesh(mesh), options)
+        return _STYLES.apply(style, subject, self.mesh(mesh), options)
 
 
 def script_source() -> dict[str, str]:

@@ -82,6 +82,9 @@ _CALLS = {
     "mesh": "xs.Mesh($ids, $shape, $names)",
     "to_device": "$host.to('xla')",
     "shard": "xs.mark_sharding($tensor, $mesh, $spec)",
+    "from_local": "rows = torch.cat($tiles)\n"
+    "sharding = xs.ShardingSpec($mesh, (0, *[None] * (rows.dim() - 1)), minibatch=True)\n"
+    "xm.send_cpu_data_to_device(rows, torch_xla.device(), sharding)[0]",
     "constrain": "xs.mark_sharding_with_gradients($tensor, $mesh, $spec)",
     "clear_sharding": "xs.clear_sharding($tensor)",
     "sync": _SYNC,

@@ -28,13 +28,13 @@ TOLERANCES = {"float64": 2**-41, "float32": 2**-16, "float16": 2**-8, "bfloat16"
 
 _NOISE, _JUMP = 2**-30, 2**-14
 # Devices may flush the smallest floats to zero, also inside an operator that then scales them.
-_FLUSHED = 2**-116
+FLUSHED = 2**-116
 # One sample can be small by chance. They are taken only as long as some element is too far off.
 _SAMPLES = 16
 
 aten = torch.ops.aten
 # Inside these, terms cancel that are larger than their operands and their result show.
-_IN_STEPS: Any = get_decompositions(
+IN_STEPS: Any = get_decompositions(
     [
         *(aten._log_softmax, aten._log_softmax_backward_data, aten._softmax_backward_data),
         *(
@@ -69,7 +69,7 @@ class Rounding:
         else:
             tolerance *= math.sqrt(max(1, devices / 8, longest / 128))
         least = max(
-            _FLUSHED, *(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
+            FLUSHED, *(torch.finfo(getattr(torch, d)).tiny for d in (dtype, self._precision))
         )
         yield rounded, _size(rounded) * tolerance / 2
         exact = self._output(name, 0, "float64")
@@ -132,9 +132,9 @@ class _Noise(TorchDispatchMode):
             result = op(*args, **kwargs)
             tree_map_only(Tensor, lambda written: written.copy_(self._moved(written)), args[0])
             return result
-        if op in _IN_STEPS:
+        if op in IN_STEPS:
             with self:
-                return _IN_STEPS[op](*args, **kwargs)
+                return IN_STEPS[op](*args, **kwargs)
         if op is not aten.native_batch_norm.default:  # It updates operands, though not by schema.
             args = tree_map_only(Tensor, self._moved, args)
         return tree_map_only(Tensor, self._moved, op(*args, **kwargs))

@@ -71,14 +71,14 @@ class CheckRunner:
         self._database = DirectoryBasedExampleDatabase(database / name) if database else None
         self._dead_tests = 0
         name = _REFERENCE_OF_PROFILE[self.environment.profile]
-        self._reference = InlineExecutor(BackendChoice(name, BUILT_IN[name]))
-        self.scripts = Scripts(backend, self._reference, timeout)
-        self._evidence = Evidence(self._reference, backend, fixed_count=choice.hardware)
+        self.reference = InlineExecutor(BackendChoice(name, BUILT_IN[name]))
+        self.scripts = Scripts(backend, self.reference, timeout)
+        self._evidence = Evidence(self.reference, backend, fixed_count=choice.hardware)
 
     def case_runner(self, check: Check, devices: int) -> CaseRunner:
         """It knows the deviations that need no evidence."""
         known = self.deviations.assumed
-        return runner_for(check)(check, devices, self._reference, self.backend, known)
+        return runner_for(check)(check, devices, self.reference, self.backend, known)
 
     def run(
         self, check: Check, devices: int, found_one: Callable[[Result], None] = lambda result: None
@@ -260,7 +260,7 @@ class CheckRunner:
         if self.stopped or self._dead_tests < _DEAD_TESTS_BEFORE_PROBE:
             return
         try:
-            outcome = self.backend.run(Job(_place_a_tensor, {}, "spmd", devices))
+            outcome = self.backend.run(Job(place_a_tensor, {}, "spmd", devices))
         except BackendUnavailable as error:
             self.stopped = str(error)
             return
@@ -276,7 +276,7 @@ def _outlived(entry: Deviation, example: CaseResult | None, cases: CaseRunner) -
     return bool(example and not (ignored or example.unexplained or entry.id in example.known))
 
 
-def _place_a_tensor(devices: int) -> Program:
+def place_a_tensor(devices: int) -> Program:
     mesh = MeshCase((devices,), ("x",), tuple(range(devices)))
     x = TensorCase((devices,), "float32", mesh, ("x",))
     return Program({"x": x}, lambda spmd, x: {"x": x}, same_layout())

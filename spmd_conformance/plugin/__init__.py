@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from spmd_conformance.commands.arguments import user_path
 from spmd_conformance.errors import InputError
 from spmd_conformance.hosts.links import host_count
 from spmd_conformance.locations import SUITES
@@ -13,14 +12,7 @@ from spmd_conformance.spec.requirements import AREAS
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("spmd", "SPMD conformance")
-    add_options(group)
-    group.addoption(
-        "--spmd-shared-dir",
-        metavar="FOLDER",
-        type=user_path,
-        help="on several hosts: a folder that all of them see, for checkpoints",
-    )
+    add_options(parser.getgroup("spmd", "SPMD conformance"))
 
 
 @pytest.hookimpl(tryfirst=True)

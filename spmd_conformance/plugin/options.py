@@ -68,7 +68,8 @@ def add_options(group: pytest.OptionGroup) -> None:
         metavar="FEATURES",
         action="append",
         default=[],
-        help="features that the backend does not claim, such as float64,int16; repeatable",
+        help="features that the backend does not claim, such as float64,int16; repeatable. "
+        "`none` claims even what the device is known to lack",
     )
     add(
         "--spmd-depth",
@@ -107,6 +108,12 @@ def add_options(group: pytest.OptionGroup) -> None:
         default="repro",
         help="where failures' scripts are written (default: repro)",
     )
+    add(
+        "--spmd-shared-dir",
+        metavar="FOLDER",
+        type=_path,
+        help="on several hosts: a folder that all of them see, for checkpoints",
+    )
     add("--spmd-report", metavar="FILE", help="write the results as JSON")
 
 
@@ -123,12 +130,14 @@ def settings_from(config: pytest.Config) -> Settings:
         name = registry.default_backend()
         if name == registry.REFERENCE:
             notes.append("torch_xla has no build for this platform: only the reference was checked")
-    device_type = _device_type(option.spmd_device_type, option.markexpr)
+    device_type = device_type_of(option.spmd_device_type, option.markexpr)
+    without = " ".join(option.spmd_without).lower().replace(",", " ").split()
     choice = BackendChoice(
         *registry.resolve(name),
         device_type,
-        tuple(map(_backend_option, option.spmd_option)),
-        tuple(sorted(features.named(option.spmd_without))),
+        tuple(map(backend_option, option.spmd_option)),
+        tuple(sorted(features.named(word for word in without if word != "none"))),
+        claims_lacking="none" in without,
     )
     if choice.hardware and choice.inline:
         raise InputError(f"the reference runs on CPU only, not on {device_type}")
@@ -193,14 +202,14 @@ def _seconds(option: str, text: str, allow_zero: bool = False) -> float:
     return seconds
 
 
-def _backend_option(text: str) -> tuple[str, str]:
+def backend_option(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--spmd-option takes NAME=VALUE, not {text!r}")
     return name.strip().lower().replace("-", "_"), value.strip()
 
 
-def _device_type(given: str | None, marks: str) -> str:
+def device_type_of(given: str | None, marks: str) -> str:
     """`-m tpu` chooses the device type, since a run has only one."""
     asked = _marked_device_types(marks)
     if given is not None:

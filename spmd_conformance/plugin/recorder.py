@@ -56,6 +56,7 @@ class Recorder:
         self.anonymous = False
         """Whether the user's home folder and name are hidden, as in what gets published."""
         self.summarizes = True
+        self.hosts: list[str] = []
 
     def introduce(self, environment: Environment, counts: Sequence[int] | None = None) -> None:
         """Called as soon as the backend has described itself."""
@@ -172,6 +173,7 @@ class Recorder:
             results=results,
             not_run=sorted(self._selected - set(self._results)),
             stopped=self._stopped and self._public(self._stopped),
+            hosts=list(map(self._public, self.hosts)),
             by_evidence=bool(self._deviations.on_trial),
         )
 

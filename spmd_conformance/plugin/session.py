@@ -17,7 +17,9 @@ from spmd_conformance.engine.description import describe
 from spmd_conformance.engine.loading import launch, load
 from spmd_conformance.errors import InputError
 from spmd_conformance.files import check_writable, set_aside
+from spmd_conformance.hosts.links import host_count
 from spmd_conformance.imports import quick_imports
+from spmd_conformance.plugin.hosts import fitted_to_hosts, worker_executor
 from spmd_conformance.plugin.options import Settings, add_options, settings_from
 from spmd_conformance.plugin.recorder import Recorder
 from spmd_conformance.workers.client import Server
@@ -36,7 +38,7 @@ def begin(config: pytest.Config) -> None:
         settings = pickle.loads(workerinput["spmd_settings"])
         session = Session(config, settings, None, workerinput.get("spmd_server"))
     else:
-        settings = _one_owner(config, settings_from(config))
+        settings = _one_owner(config, fitted_to_hosts(config, settings_from(config)))
         if settings.report:
             check_writable(settings.report)
             if not config.option.collectonly:
@@ -81,7 +83,8 @@ def _interrupt_on_sigterm(config: pytest.Config) -> None:
 
 def _one_owner(config: pytest.Config, settings: Settings) -> Settings:
     """Hardware has one owner, so more local processes could only wait for each other."""
-    if not (settings.choice.hardware and _worker_specs(config) and _only_local(config)):
+    one_owner = settings.choice.hardware or host_count() > 1
+    if not (one_owner and _worker_specs(config) and _only_local(config)):
         return settings
     config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
     note = "one process owns the devices at a time, so -n has no effect"
@@ -182,7 +185,7 @@ class Session:
             # Nothing is compiled here, but torch's optimizers make this folder if it is missing.
             self._patch.setenv("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
         with quick_imports():
-            from spmd_conformance.engine.executors import InlineExecutor, WorkerExecutor
+            from spmd_conformance.engine.executors import InlineExecutor
             from spmd_conformance.plugin.items import Collection
 
             for name in _IMPORTED_BY_CASES:
@@ -190,7 +193,7 @@ class Session:
                     importlib.import_module(name)
 
         self._runner = (
-            WorkerExecutor(choice, self._server, settings.timeout)
+            worker_executor(self._config, settings, self._server)
             if self._server
             else InlineExecutor(choice)
         )
@@ -204,6 +207,7 @@ class Session:
             settings = dataclasses.replace(settings, device_counts=(count,))
         self._config.pluginmanager.register(Collection(settings, self._runner), "spmd-collection")
         if self._recorder:
+            self._recorder.hosts = list(self._runner.hosts)
             self._recorder.introduce(self._runner.description.environment, settings.device_counts)
 
     def _close(self) -> None:

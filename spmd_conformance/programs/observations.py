@@ -38,19 +38,22 @@ def observe(spmd: Backend, output: Any, demand: Demand) -> Any:
             return Label(spmd.label(output), tuple(output.shape))
         case "snapshot":
             if shards := spmd.read_snapshot(output):
-                if demand.layout:
-                    return Observed(shards, demand)
-                # Whether it is split at all is the compiler's choice, so it is put together.
-                values = whole(shards), whole(shards._replace(shards=shards.shards[::-1]))
-                if values[0].tobytes() != values[1].tobytes():
-                    return "replicas that differ"
-                output = torch.from_numpy(values[0]).to(getattr(torch, shards.dtype))
+                as_it_is = demand.layout or spmd.setup.hosts.count > 1  # It has only this host's.
+                return Observed(shards, demand) if as_it_is else put_together(shards, demand)
             plain = type(output) in (torch.Tensor, torch.nn.Parameter)
             return _on_host(output, demand) if plain else f"a {type(output).__name__}"
         case "result":
             return output()
         case "attempt":
             return _raises(output)
+
+
+def put_together(snapshot: Reading, demand: Demand) -> Observed | str:
+    """For a leaf of a snapshot that the compiler was free to split or not."""
+    values = whole(snapshot), whole(snapshot._replace(shards=snapshot.shards[::-1]))
+    if values[0].tobytes() != values[1].tobytes():
+        return "replicas that differ"
+    return _on_host(torch.from_numpy(values[0]).to(getattr(torch, snapshot.dtype)), demand)
 
 
 def _on_host(tensor: torch.Tensor, demand: Demand) -> Observed:

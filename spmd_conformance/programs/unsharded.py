@@ -48,7 +48,9 @@ class Unsharded(Backend):
     def label(self, tensor: Tensor) -> str:
         return ""
 
-    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+    def compile(
+        self, function: Callable[..., Any], compiler: str, whole: bool = True
+    ) -> Callable[..., Any]:
         return function
 
     def distribute(

@@ -121,7 +121,9 @@ class RecordedBackend:
         code = self._spell("scan", body=name, init=init, xs=xs)
         return self._run(code, partial(self._reference.scan, body, init, xs), "scanned")
 
-    def compile(self, function: Callable[..., Any], compiler: str) -> Callable[..., Any]:
+    def compile(
+        self, function: Callable[..., Any], compiler: str, whole: bool = True
+    ) -> Callable[..., Any]:
         def call(*arguments: Tensor) -> Any:
             with self._calls.paused():
                 stand_ins = {

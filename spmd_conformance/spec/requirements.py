@@ -34,7 +34,7 @@ _ABOUT_FEATURE = {
     "local-code": ["LOCAL-10", "LOCAL-11", "LOCAL-12"],
     "more-operators": ["OP-5"],
     "sub-meshes": ["LOCAL-13"],
-    "fsdp": ["TRAIN-1", "TRAIN-3", "TRAIN-4", "TRAIN-5"],
+    "fsdp": ["TRAIN-1", "TRAIN-3", "TRAIN-4", "TRAIN-5", "TRAIN-6"],
     "tensor-parallel": ["TRAIN-2", "TRAIN-3", "TRAIN-4"],
 }
 
@@ -351,6 +351,8 @@ _ALL = (
        "checkpoint, lets training go on as if it had not stopped.", _STATE_DICT, _D),
     _R("TRAIN-5", "SHOULD", "A weight that two fully sharded groups share trains as in the "
        "unsharded model.", _XLA_FSDP, standing="experimental", dtensor=Basis("SHOULD", _FSDP)),
+    _R("TRAIN-6", "MUST", "A batch of which each host supplies only its own rows is the whole "
+       "batch, split over the devices in order.", _SPMD_ADVANCED, dtensor=Basis("MUST", _DTENSOR)),
 )
 # fmt: on
 

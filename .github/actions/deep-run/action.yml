@@ -45,7 +45,7 @@ runs:
       run: |
         command=(spmd-conformance run)
         if [ "$WITH_TOX" = true ]; then
-          command=(uvx --python 3.12 --with tox-uv tox -e "$NAME" --)
+          command=(uvx --with tox-uv tox -e "$NAME" --)
         fi
         eval "set -- $(tr '\n' ' ' <<< "$ARGUMENTS")"
         rm -rf spmd-nightly/reports spmd-nightly/repro  # A self-hosted runner may keep them.
