@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import importlib
+import importlib.metadata
 import math
 import os
 import re
@@ -153,3 +154,9 @@ def _signs_of_peers(settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         chips = int(match[2]) // (1 if match[1] in _COUNTED_IN_CHIPS else 2)
         if chips > count_tpu_chips():
             yield "TPU_ACCELERATOR_TYPE", f"{chips} chips, and this host has {count_tpu_chips()}"
+
+
+def device_plugins() -> list[str]:
+    """The distributions that `import torch` loads, to add a device."""
+    points = importlib.metadata.entry_points(group="torch.backends")
+    return sorted({point.dist.name for point in points if point.dist})

@@ -44,6 +44,7 @@ def test_it_runs_with_no_adapter_on_two_hosts(scratch, monkeypatch):
     report = read_report(scratch / "host0" / "report.json")
     assert {result.status for result in report.results} == {"pass"}
     assert [(r.type, len(r.names), r.emulated) for r in report.runtimes] == [("STRICT", 4, True)]
+    assert "spmd-strict" in report.environment.packages
 
 
 def test_what_it_lacks_is_found_and_gets_a_script(tmp_path):

@@ -160,7 +160,7 @@ class Backend:
 
     def mesh(self, case: MeshCase) -> Any:
         """The backend's own mesh, for a user's function that parallelizes a model."""
-        raise Unsupported("mesh is not implemented")
+        raise Unsupported("`parallelize` cannot run: mesh is not implemented")
 
     def mixing(self) -> AbstractContextManager[Any]:
         """Within it, plain tensors that meet sharded ones count as replicated."""

@@ -48,14 +48,16 @@ def shard_of(
 ) -> Shard:
     """For each dimension, `indices` has a slice or, if that cannot say it, a list."""
     # numpy has no bfloat16, and float32 holds each of its values exactly.
-    widened = data.float() if data.dtype == torch.bfloat16 else data
+    dtype = torch.float32 if data.dtype == torch.bfloat16 else data.dtype
     held = [range(int(i.start), int(i.stop)) if isinstance(i, slice) else i for i in indices]
     bounds = tuple(
         (i.start, i.stop) if isinstance(i, range) else (min(i, default=0), max(i, default=-1) + 1)
         for i in held
     )
     positions = None if all(isinstance(i, range) for i in held) else tuple(map(tuple, held))
-    array = widened.numpy(force=True).copy()
+    # Copied first: a storage that numpy has seen cannot be resized, as FSDP's must be.
+    own = data.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
+    array = own.numpy(force=True)
     return Shard(device, bounds, replica, dtype_name(data.dtype), array, positions)
 
 

@@ -66,7 +66,7 @@ class ReferenceBackend(Backend):
         self._all = reference.Mesh(range(count), (count,), profile=self.profile)
         return Devices("CPU", tuple(f"CPU:{device}" for device in range(count)), emulated=True)
 
-    def mesh(self, case: MeshCase) -> reference.Mesh:
+    def _mesh(self, case: MeshCase) -> reference.Mesh:
         # Operations run on each device only if their operands share one mesh object.
         if self._last_mesh is None or self._last_mesh[0] != case:
             mesh = reference.Mesh(case.devices, case.shape, case.names, self.profile)
@@ -81,15 +81,15 @@ class ReferenceBackend(Backend):
         return tensor
 
     def shard(self, tensor: Any, mesh: MeshCase, spec: Spec) -> Tensor:
-        return tensor.annotate_(self.mesh(mesh).sharding(spec))
+        return tensor.annotate_(self._mesh(mesh).sharding(spec))
 
     def from_local(
         self, tiles: Sequence[Tensor], mesh: MeshCase, placements: Placements, shape: Sequence[int]
     ) -> Tensor:
-        return reference.from_local(tiles, self.mesh(mesh).placed(placements, shape), shape)
+        return reference.from_local(tiles, self._mesh(mesh).placed(placements, shape), shape)
 
     def constrain(self, tensor: Any, mesh: MeshCase, spec: Spec) -> Tensor:
-        return reference.redistribute(tensor, self.mesh(mesh).sharding(spec))
+        return reference.redistribute(tensor, self._mesh(mesh).sharding(spec))
 
     def clear_sharding(self, tensor: Any) -> Tensor:
         return tensor.annotate_(replicated(tensor.sharding, tensor.shape), annotated=False)
@@ -114,7 +114,7 @@ class ReferenceBackend(Backend):
         return tensor.sharding.placements()
 
     def redistribute(self, tensor: Any, mesh: MeshCase, placements: Placements) -> Tensor:
-        return reference.redistribute(tensor, self.mesh(mesh).placed(placements, tensor.shape))
+        return reference.redistribute(tensor, self._mesh(mesh).placed(placements, tensor.shape))
 
     def full_tensor(self, tensor: Any) -> Tensor:
         return tensor.full_tensor()

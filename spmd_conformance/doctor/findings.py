@@ -16,7 +16,16 @@ from spmd_conformance.doctor.probe import Probe, probe
 from spmd_conformance.errors import InputError
 from spmd_conformance.reports.text import counted, shortened
 
-PACKAGES = ("torch", "torch_xla", "jax", "flax", "libtpu", "pytest", "hypothesis")
+PACKAGES = (
+    "torch",
+    "torch_xla",
+    "jax",
+    "flax",
+    "libtpu",
+    "pytest",
+    "hypothesis",
+    *hardware.device_plugins(),
+)
 # What the backward pass of scan imports under SPMD, and from which version of torch_xla on.
 _SCAN_NEEDS = {"jax": (2, 8), "flax": (2, 9)}
 

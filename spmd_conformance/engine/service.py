@@ -28,6 +28,7 @@ from spmd_conformance.engine.outcomes import (
     trace_of,
 )
 from spmd_conformance.errors import InputError
+from spmd_conformance.hardware import device_plugins
 from spmd_conformance.programs.program import Job
 from spmd_conformance.reports.privacy import public_options
 from spmd_conformance.reports.schema import Environment
@@ -141,7 +142,7 @@ def _version(name: str) -> str:
 
 
 def _environment(choice: BackendChoice, backend: Backend, lacking: Iterable[str]) -> Environment:
-    names = (*backend.packages, "torch", "hypothesis")
+    names = (*backend.packages, "torch", *device_plugins(), "hypothesis")
     packages = {name: version for name in names if (version := _version(name))}
     return Environment(
         backend=choice.name,

@@ -1,6 +1,7 @@
 """An unfinished certification run: one line for how it began, then one for each result."""
 
 import os
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,8 +34,12 @@ class Journal(NamedTuple):
     findings: list[Finding]
 
     def report(self) -> Report:
+        hosts = Counter[str]()  # Those of every attempt: a slice may have been replaced.
+        for start in self.starts:
+            hosts |= Counter(start.report.hosts)
         found = replace(
             self.starts[-1].report,
+            hosts=list(hosts.elements()),
             results=[finding.result for finding in self.findings],
             runtimes=[runtime for finding in self.findings for runtime in finding.runtimes],
             deviations=[known for finding in self.findings for known in finding.deviations],

@@ -173,7 +173,7 @@ def title(report: Report) -> str:
     patches = ", ".join(report.environment.patches)
     patched = f" with patches ({patches})" if patches else ""
     subject = f"{backend_name(report)}{patched} on {devices_used(report)}"
-    subject += f" of {len(report.hosts)} hosts ({', '.join(report.hosts)})" * bool(report.hosts)
+    subject += f" (hosts {', '.join(report.hosts)})" * bool(report.hosts)
     return ", ".join(filter(None, [subject, tolerances(report), unclaimed(report)]))
 
 

@@ -51,7 +51,8 @@ def test_what_passes_fails_and_is_skipped(anywhere):
     assert "`parallelize` cannot run" in anywhere.message(
         "plan_without_a_real_backend", "unsupported"
     )
-    assert "21 failed, 4 passed, 2 skipped" in anywhere.run.output
+    assert "large enough" in anywhere.message("too_small_to_split", "unsupported")
+    assert "28 failed, 4 passed, 3 skipped" in anywhere.run.output
 
 
 def test_a_wrong_gradient_is_shrunk_and_traced(anywhere):
@@ -59,7 +60,7 @@ def test_a_wrong_gradient_is_shrunk_and_traced(anywhere):
     least = message.partition("The least layout that fails")[2].partition("The first")[0]
     assert [line.split()[0] for line in least.splitlines()[1:]] == ["x"]
     assert "is the backward pass of `Doubled` in Flawed:" in message
-    assert anywhere.line_of("Doubled.apply(x)") in message
+    assert anywhere.line_of("self.down(Doubled.apply(x)") in message
     assert "operand 0 = float32[4, 4], spec (None, " in message
     assert "x = float32[4, 4], spec (None, " not in message.split("A layout that passes:")[1]
 
@@ -70,6 +71,11 @@ def test_a_wrong_gradient_is_shrunk_and_traced(anywhere):
         ("wrong_layout", "output: expected spec (None, 'x'), observed spec ('x', None)"),
         ("small_error[float32-0.001]", "unsharded run is `mul`"),
         ("small_error[bfloat16-0.15]", "unsharded run is `mul`"),
+        ("gradient_inside[Pair]", "b.rows.grad: element"),
+        ("gradient_inside[SimpleNamespace]", "b.rows.grad: element"),
+        ("gradient_inside[UserDict]", "b['rows'].grad: element"),
+        ("gradient_beside_a_parameter", "x.grad: element"),
+        ("rebound_buffer", "average afterwards: element"),
         ("wrong_number", "output.total: element"),
         ("wrong_update", "x afterwards: element"),
         ("wrong_step", "up.weight afterwards: element"),
@@ -98,6 +104,11 @@ def test_a_fault_is_named(anywhere, test, words):
 )
 def test_a_mistake_does_not_accuse_the_backend(anywhere, mistake, words):
     assert words in anywhere.message(f"mistake[{mistake}]", "error")
+
+
+def test_a_comparison_that_says_nothing_is_neither_a_pass_nor_an_accusation(anywhere):
+    assert "rounding alone could move it" in anywhere.message("zeros_within_rounding", "error")
+    assert "draws from torch's generator" in anywhere.message("seeds_itself", "error")
 
 
 @pytest.mark.parametrize(
@@ -138,6 +149,7 @@ def test_a_wrong_plan_is_traced(on_dtensor):
     assert f"is `add` in Block:\n    {on_dtensor.line_of('return x + self.down')}" in message
     assert "a sum that nothing adds up (from `linear` in down (Linear))" in message
     assert on_dtensor.results["wrong_plan"].failure.repro is None
+    assert "up.weight.grad: element" in on_dtensor.message("batch_in_a_mapping")
     message = on_dtensor.message("gradients_are_not_averaged")
     assert "comes after the backward pass of `linear` in up (Linear)" in message
     assert "broke off" not in message

@@ -2,6 +2,8 @@
 
 import dataclasses
 import random
+from collections import UserDict
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -75,6 +77,49 @@ def test_own_mesh(spmd_check):
 
 def test_other_mesh(spmd_check):
     spmd_check(torch.exp, numbers(3), mesh={"x": 3})
+
+
+@pytest.mark.parametrize("holder", [Pair, UserDict, SimpleNamespace])
+def test_gradient_inside(spmd_check, holder):
+    batch = holder(total=0, rows=numbers(4, 4))
+    spmd_check(lambda b: Doubled.apply(b["rows"] if holder is UserDict else b.rows), batch)
+
+
+def test_gradient_beside_a_parameter(spmd_check):
+    spmd_check(lambda x, w: Doubled.apply(x) * w, numbers(4, 4), nn.Parameter(numbers(4)))
+
+
+class Rebinding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("average", torch.zeros(4))
+
+    def forward(self, x):
+        self.average = x.detach().mean(0) + is_sharded(x)
+        return x * 2
+
+
+def test_rebound_buffer(spmd_check):
+    spmd_check(Rebinding(), numbers(4, 4))
+
+
+def test_zeros_within_rounding(spmd_check):
+    def function(x):
+        return nn.functional.layer_norm(x, (8,)) * (not is_sharded(x))
+
+    spmd_check(function, (numbers(8, 8) + 200).bfloat16(), gradients=False)
+
+
+def test_too_small_to_split(spmd_check):
+    spmd_check(torch.exp, numbers(3, 5), mesh={"x": 4})
+
+
+def test_seeds_itself(spmd_check):
+    def function(x):
+        torch.manual_seed(is_sharded(x))
+        return x * torch.rand(4)
+
+    spmd_check(function, numbers(4))
 
 
 def test_wrong_layout(spmd_check):

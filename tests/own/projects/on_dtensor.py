@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections import UserDict
 
 import torch
 import torch.nn.functional as F
@@ -56,6 +57,16 @@ def test_gradients_are_not_averaged(spmd_check):
         fully_shard(model.down, mesh=mesh)
 
     spmd_check(Block(), numbers(4, 64), parallelize=plan, data_parallel="dp")
+
+
+class Keyed(Block):
+    def forward(self, batch):
+        return super().forward(batch["x"])
+
+
+def test_batch_in_a_mapping(spmd_check):
+    batch = UserDict(x=numbers(4, 64))
+    spmd_check(Keyed(), batch, parallelize=lambda model, mesh: model, data_parallel="dp")
 
 
 def tensor_parallel(**options):
