@@ -61,7 +61,8 @@ def backward_pass(model, tokens, targets):
 
 def update(model, optimizer, quirks):
     if "clipped" in quirks:
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.125, foreach="foreach" in quirks)
+        foreach = None if "foreach" in quirks else False  # None asks for it where torch has it.
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.125, foreach=foreach)
     optimizer.step()
     optimizer.zero_grad()
 
