@@ -6,9 +6,10 @@ from spmd_conformance.cases.types import TensorCase
 from spmd_conformance.programs.inputs import place
 
 
-def weighted_sum(spmd, tensor, like, salt=0, fill="small"):
+def weighted_sum(spmd, tensor, like, salt=0, fill="small", shape=None):
     """A loss whose gradient differs from element to element. `like` gives the mesh."""
-    weights = TensorCase(tuple(tensor.shape), like.dtype, fill=fill, salt=like.salt + salt + 1)
+    shape = tuple(tensor.shape) if shape is None else shape
+    weights = TensorCase(shape, like.dtype, fill=fill, salt=like.salt + salt + 1)
     if like.held == "wrapper":  # Operators take wrappers or plain tensors, not always a mix.
         weights = weights._replace(mesh=like.mesh, spec=(None,) * tensor.dim())
     return (tensor * place(spmd, weights)).sum()

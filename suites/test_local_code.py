@@ -109,7 +109,8 @@ def test_function_of_local_parts(x, y, wanted, kind, profile):
         result = one_call(spmd.distribute("mapped", function, x.mesh, options), first, second)
         if not first.requires_grad:
             return {"result": result}
-        weighted_sum(spmd, result, x).backward()
+        # The ranks may disagree on the result's own shape.
+        weighted_sum(spmd, result, x, shape=shape).backward()
         return {"result": result, "grad 0": first.grad, "grad 1": second.grad}
 
     # torch_xla's manual sharding has no backward pass.

@@ -62,7 +62,7 @@ def test_only_adapters_and_patches_import_torch_xla():
     assert rooms == {"backends", "patches"}
 
 
-BASICS = {"errors", "files", "imports", "locations", "hardware", "__version__"}
+BASICS = {"errors", "files", "imports", "locations", "hardware", "sockets", "__version__"}
 MAY_IMPORT = {
     "spec": set(),
     "workers": set(),

@@ -18,8 +18,8 @@ from two_hosts import (
     started,
 )
 
-from spmd_conformance.hosts.sockets import LOOPBACK, free_port
 from spmd_conformance.reports import journal
+from spmd_conformance.sockets import LOOPBACK, free_port
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="hardware runs need Linux")
 

@@ -25,10 +25,10 @@ from spmd_conformance.hosts import meeting, place
 from spmd_conformance.hosts.meeting import Meeting
 from spmd_conformance.hosts.messages import Answer, End, Ended, Exit, Load
 from spmd_conformance.hosts.place import Place, find_place
-from spmd_conformance.hosts.sockets import LOOPBACK, free_port
 from spmd_conformance.plugin.hosts import fitted_to_hosts
 from spmd_conformance.plugin.options import Settings
 from spmd_conformance.programs.program import Job
+from spmd_conformance.sockets import LOOPBACK, free_port
 
 
 def test_torchruns_variables_give_the_place_and_reach_no_worker(monkeypatch):

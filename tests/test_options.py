@@ -89,7 +89,8 @@ def test_the_summary_says_when_a_version_is_unseen(tmp_path):
     options = ["--spmd-backend=reference", "--spmd-devices=1", "--spmd-deviations=mine.toml"]
     run = run_here(tmp_path, *options, paths=SCALARS)
     assert run.code == 0
-    assert "has not been seen before, so no known deviation is assumed" in run.output
+    assert "is new to us, so each known deviation was tried" in run.output
+    assert "Fixed: no-scalars" in run.output
 
 
 def test_values_as_people_type_them(tmp_path):

@@ -62,6 +62,12 @@ class Unsharded(Backend):
     def label(self, tensor):
         return ""
 
+    def compile(self, function, compiler, whole=True):
+        return function
+
+    def distribute(self, style, subject, mesh, options):
+        return tree_map_only(torch.Tensor, torch.clone, subject)
+
     def to_local(self, tensor):
         local = tensor.clone()
         if tensor.is_leaf and tensor.grad is not None:

@@ -13,7 +13,7 @@ from support import PATIENCE, environment
 
 from spmd_conformance.backends.protocol import Devices
 from spmd_conformance.backends.reference import ReferenceBackend
-from spmd_conformance.hosts.sockets import LOOPBACK, free_port
+from spmd_conformance.sockets import LOOPBACK, free_port
 
 COMMAND = ("-m", "spmd_conformance")
 SPANNING = "--spmd-backend=two_hosts:Spanning"

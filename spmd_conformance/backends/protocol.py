@@ -15,7 +15,7 @@ from torch import Tensor
 
 from spmd_conformance.backends.readings import Reading
 from spmd_conformance.cases.types import MeshCase, Placements, Spec
-from spmd_conformance.hosts.sockets import LOOPBACK
+from spmd_conformance.sockets import LOOPBACK
 from spmd_conformance.spec.profiles import Profile
 
 State = dict[str, Any]

@@ -8,7 +8,7 @@ import psutil
 import torch.distributed as dist
 
 from spmd_conformance.backends.protocol import Setup
-from spmd_conformance.hosts.sockets import listen
+from spmd_conformance.sockets import listen
 
 
 def store_of(setup: Setup) -> dist.Store:

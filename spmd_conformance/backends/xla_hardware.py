@@ -7,7 +7,6 @@ from typing import Any
 from spmd_conformance import hardware
 from spmd_conformance.backends.protocol import Setup
 from spmd_conformance.errors import InputError
-from spmd_conformance.reports.text import counted
 
 # torch_xla gives each process its own value of these, but only where they are unset.
 # With the last, it takes the process for one of torchrun's and leaves its set-up to that.
@@ -79,7 +78,7 @@ class Chips:
         if (total := xla.runtime.global_runtime_device_count()) != here * hosts:
             raise InputError(
                 f"the runtime has {total} devices, of which {here} are on this host, but the run "
-                f"has {counted(hosts, 'host')}: start it on each of the runtime's hosts"
+                f"has {hosts} host{'s' * (hosts != 1)}: start it on each of the runtime's hosts"
             )
 
     def _plugin(self, xla: Any) -> Any:

@@ -11,6 +11,7 @@ from spmd_conformance.deviations.model import Deviation, alternatives, plain
 from spmd_conformance.errors import InputError
 from spmd_conformance.programs.check import Check
 from spmd_conformance.spec.depth import MAX_DEVICES
+from spmd_conformance.spec.operators import SURVEYED_BY
 
 _DRAWS = 4000
 _MAX_LISTED = 40
@@ -36,7 +37,7 @@ def _facts_of_cases(checks: Sequence[Check]) -> Iterator[Facts]:
     source = random.Random(0)
     for devices, check in cycle(product((8, 4, 3, 2, 1), checks)):
         for profile in check.profiles if devices >= check.min_devices else ():
-            inputs = check.draw(Draw(Random(source), devices, profile))
+            inputs = check.draw(Draw(Random(source), devices, profile, deep=True))
             yield facts({**inputs, **check_facts(check, devices)})
 
 
@@ -56,6 +57,8 @@ def _problems(entry: Deviation, seen: Facts) -> Iterator[str]:
                 names = near or {f"{n.partition('.')[0]}.*" if "." in n else n for n in seen}
                 yield f"{tests} have no fact {name!r} (they have {_listed(names)})"
                 continue
+            if name == "operator" and SURVEYED_BY in entry.requirements:
+                continue  # These come from torch, and another version has others.
             for value in alternatives(wanted):
                 if not _possible(name, value, seen[name]):
                     yield f"in {tests}, {name} is never {value!r} (it is {_listed(seen[name])})"

@@ -25,9 +25,9 @@ from spmd_conformance.engine.loading import load
 from spmd_conformance.engine.outcomes import Failed, Outcome, Refused, Returned, execute, merge
 from spmd_conformance.engine.service import Reply
 from spmd_conformance.hosts.links import HostLost
-from spmd_conformance.hosts.sockets import LOOPBACK, free_port
 from spmd_conformance.programs.program import Job
 from spmd_conformance.reports.schema import Runtime
+from spmd_conformance.sockets import LOOPBACK, free_port
 from spmd_conformance.spec.depth import MAX_DEVICES
 from spmd_conformance.workers.client import Server, ServerLost, WorkerLost
 

@@ -29,9 +29,9 @@ from spmd_conformance.hosts.messages import (
     Run,
     Start,
 )
-from spmd_conformance.hosts.sockets import free_port
 from spmd_conformance.programs.program import Job
 from spmd_conformance.reports.schema import Environment
+from spmd_conformance.sockets import free_port
 from spmd_conformance.workers.client import Server, WorkerLost
 
 _numbers = itertools.count()

@@ -14,7 +14,7 @@ from spmd_conformance.hardware import import_torch_alone
 from spmd_conformance.hosts.links import SLACK_SECONDS, HostLost, Link, label
 from spmd_conformance.hosts.messages import Exit, Hello
 from spmd_conformance.hosts.place import Place
-from spmd_conformance.hosts.sockets import listen, resolve
+from spmd_conformance.sockets import listen, resolve
 from spmd_conformance.spec import manifest
 
 _POLL_SECONDS = 0.1

@@ -141,7 +141,9 @@ def _inline(block: Any, at: int, variable: str, value: ast.expr, movable: bool) 
 
 def _rename(module: ast.Module, names: dict[str, str], taken: set[str]) -> None:
     given: dict[str, str] = {}
-    for variable in sorted({n.id for n in _names(module)} & set(names), key=lambda v: int(v[1:])):
+    present = {node.id for node in _names(module)}
+    present |= {node.arg for node in ast.walk(module) if isinstance(node, ast.arg)}
+    for variable in sorted(present & set(names), key=lambda v: int(v[1:])):
         stem = re.sub(r"\W+", "_", names[variable]).strip("_")
         options = itertools.chain([stem], (f"{stem}{number}" for number in itertools.count(2)))
         given[variable] = next(option for option in options if option not in taken)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -138,7 +139,7 @@ def test_a_known_bug_that_is_fixed_passes(tmp_path):
     first(report, "LAYOUT-5").failure.inputs = example_inputs(first(report, "LAYOUT-5").test)
     command("draft", *saved(tmp_path, report), "--out", tmp_path / "known.toml")
     file = tmp_path / "known.toml"
-    file.write_text(file.read_text().replace('versions = "==1.0"', ""))
+    file.write_text(re.sub(r"seen_versions = \[[^]]*]", "", file.read_text()))
     options = ["--spmd-backend=reference", *SMALL, "-k", "LAYOUT-5", "--spmd-deviations=known.toml"]
     plain = run_here(tmp_path, *options, paths=["test_layout.py"])
     assert "error" in {result.status for result in plain.report.results}

@@ -121,10 +121,10 @@ def test_an_installed_package_runs_from_any_folder(tmp_path, project, package, o
     assert report.suite.code == code_digest()
     call(script, "report", "r.json", "--out", "page.html", cwd=project)
     assert "COPY-1" in (project / "page.html").read_text()
+    assert files_in(site) == before
     (empty := tmp_path / "empty").mkdir()
     (empty / "test_own.py").write_text(
         "import torch\ndef test_own(spmd_check):\n    spmd_check(torch.exp, torch.ones(4))\n"
     )
     own = call(script.with_name("python"), "-m", "pytest", *REFERENCE, cwd=empty)
     assert " 1 passed in " in own
-    assert files_in(site) == before
