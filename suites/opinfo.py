@@ -115,9 +115,9 @@ def samples(name, dtype):
     for entry in entries()[name]:
         if entry.supports_dtype(wanted, "cpu"):
             with _apart():
-                found += filter(
-                    None, map(_plain, entry.sample_inputs("cpu", wanted, set_seed=False))
-                )
+                # `sample_inputs` would also inspect the stack, which takes ten times as long.
+                every = entry.sample_inputs_func(entry, "cpu", wanted, False)
+                found += filter(None, map(_plain, every))
     # Its second operand must stay on the host.
     return [sample for sample in found if name != "tensor_split" or len(sample.operands) == 1]
 

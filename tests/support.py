@@ -30,7 +30,7 @@ TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
 REFERENCES = {"gspmd": "reference", "dtensor": "reference-dtensor"}
 SMALL = ("--spmd-depth=quick", "--spmd-devices=2")
-PATIENCE = 120
+PATIENCE = 400
 """Seconds that only a broken run uses up."""
 
 

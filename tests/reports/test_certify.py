@@ -21,7 +21,7 @@ FLAWED = ("--spmd-backend", "flawed_backend:Flawed", "--spmd-devices", "1", "--s
 PLUGIN = ("-p", "spmd_conformance.commands.certify_plugin", "--spmd-journal=journal.jsonl")
 
 
-def test_the_reference_conforms_and_nothing_around_it_shrinks_the_run(tmp_path):
+def test_a_faultless_backend_conforms_and_nothing_around_it_shrinks_the_run(tmp_path):
     sabotage = "raise SystemExit('this was loaded')"
     (tmp_path / "conftest.py").write_text(sabotage)
     (tmp_path / "meddler.py").write_text(sabotage)
@@ -30,17 +30,20 @@ def test_the_reference_conforms_and_nothing_around_it_shrinks_the_run(tmp_path):
     (tmp_path / "meddler-1.dist-info/METADATA").write_text("Name: meddler\nVersion: 1")
     (tmp_path / "meddler-1.dist-info/entry_points.txt").write_text("[pytest11]\nmeddler = meddler")
     done = python(
-        *(*CERTIFY, "--spmd-backend", " Reference", "--spmd-devices", "4", "-n", "2"),
+        *(*CERTIFY, "--spmd-backend", " narrow_backend:FewDtypes", "--spmd-devices", "4"),
+        *("--spmd-without", "float64,int16", "-n", "2"),
         cwd=tmp_path,
+        PYTHONPATH=os.pathsep.join([str(ROOT), str(Path(__file__).parent)]),
         PYTEST_ADDOPTS="-m copy --spmd-depth=quick",
         PYTEST_PLUGINS="meddler",
         HYPOTHESIS_PROFILE="none-such",
         API_TOKEN="hunter2",
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "\nCONFORMANT: reference" in done.stdout
+    assert "\nCONFORMANT: narrow_backend:FewDtypes" in done.stdout
     out = tmp_path / "out"
     certificate = read_certificate(out / "certificate.json")
+    assert certificate.report.environment.without == ["float64", "int16"]
     assert {r.key for r in certificate.report.results} == {r.key for r in passing([4]).results}
     assert command("verify", out / "certificate.json").code == 0
     assert "<h1>Conformant</h1>" in (out / "certificate.html").read_text()

@@ -10,7 +10,6 @@ from synthetic import certificate_of, command, first, passing, saved, spoiled, w
 
 from spmd_conformance.reports.overview import overview_of
 from spmd_conformance.reports.schema import Finding
-from spmd_conformance.reports.storage import read_certificate
 from spmd_conformance.reports.verdict import verdict_of
 
 GOOD, UNSURE, BAD = "conformant", "inconclusive", "not conformant"
@@ -147,7 +146,7 @@ def test_verify_rejects_features_that_do_not_fit(tmp_path, forge, cause):
     assert (code, cause in out) == (1, True), out
 
 
-def test_a_faultless_backend_with_fewer_dtypes_conforms_without_them(tmp_path):
+def test_a_faultless_backend_with_fewer_dtypes_is_told_to_leave_them_out(tmp_path):
     variables = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(Path(__file__).parent)])}
     lacking = ("--spmd-backend", "narrow_backend:FewDtypes", "--spmd-devices", "4")
     tiles = "test_layout.py::test_each_device_holds_its_tile"
@@ -157,13 +156,3 @@ def test_a_faultless_backend_with_fewer_dtypes_conforms_without_them(tmp_path):
         **variables,
     )
     assert "\n  --spmd-without float64,int16\n" in claiming_all.stdout
-    done = python(
-        *("-m", "spmd_conformance", "certify", "--out", "out", *lacking),
-        *("--spmd-without", "float64,int16"),
-        cwd=tmp_path,
-        **variables,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    certificate = tmp_path / "out/certificate.json"
-    assert read_certificate(certificate).report.environment.without == ["float64", "int16"]
-    assert command("verify", certificate).out.startswith("CONFORMANT")

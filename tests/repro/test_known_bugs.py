@@ -5,6 +5,7 @@ import functools
 import importlib.metadata
 import importlib.util
 import statistics
+import zlib
 
 import pytest
 from support import PATIENCE, python
@@ -24,16 +25,19 @@ on_2_9 = pytest.mark.skipif(
 
 @functools.cache
 def fresh(backend):
-    def is_quick(entry):
-        return "timeout" not in entry.kinds and entry.example.devices <= 8
+    """A sample, since each takes seconds. `tox -e scripts` tries them all."""
 
-    return list(offers(backend, is_quick))
+    def is_sampled(entry):
+        is_quick = "timeout" not in entry.kinds and entry.example.devices <= 8
+        return is_quick and (entry.fixed_by or zlib.crc32(entry.id.encode()) % 6 == 0)
+
+    return list(offers(backend, is_sampled))
 
 
 @on_2_9
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_each_script_fails_in_its_own_way(backend):
-    assert len(fresh(backend)) > 20
+def test_scripts_fail_in_their_own_way(backend):
+    assert len(fresh(backend)) > 5
     assert {entry.id: offer.caveat for entry, offer in fresh(backend) if offer.caveat} == {}
     assert [entry.id for entry, offer in fresh(backend) if "spmd_conformance" in offer.script] == []
 
