@@ -38,6 +38,8 @@ _COMPLEX = re.compile(r"fft\.\w*fft[2n]?$|stft|eig(vals)?$")
 _NOT_UNIQUE = re.compile(r"(svd|eigh|\bqr|geqrf)$")
 # Of equal elements, these may pick any.
 _PICKING = re.compile("sort|topk|kthvalue|median|mode|cumm|pool|arg")
+# The operand that must be in order. Scaling a sample up repeats its values.
+_SORTED = {"bucketize": 1, "searchsorted": 0}
 
 
 class Sample(NamedTuple):
@@ -169,6 +171,10 @@ def is_usable(name, sample, in_place=False, gradients=0):
     first = values(sample.operands[0])
     if _PICKING.search(name) and len(first.unique()) < first.numel():
         return False
+    if name in _SORTED and sample.keywords.get("sorter") is None:
+        sequence = values(sample.operands[min(_SORTED[name], len(sample.operands) - 1)])
+        if not torch.equal(sequence, sequence.sort().values):
+            return False
     with _apart():
         before = torch.get_rng_state()
         try:

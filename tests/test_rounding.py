@@ -51,6 +51,16 @@ def test_small_elements_do_not_hide_beside_a_huge_one():
     assert "(2 of 3 differ)" in error
 
 
+def test_a_gradient_through_an_extremum_has_the_margin_of_its_terms():
+    def slope(x):
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(leaf.amin() * x.sum(), leaf)[0]
+
+    x = torch.tensor([0.7, -0.9, 0.2001])
+    assert errors(slope, [x], slope(x) + torch.tensor([0, 1e-7, 0])) == []
+    assert errors(slope, [x], slope(x) + torch.tensor([0, 1e-3, 0]))
+
+
 OPERATORS = {
     "scale": lambda x: x * 3,
     "sum": lambda x: x.sum(1, keepdim=True),

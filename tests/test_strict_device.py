@@ -47,6 +47,12 @@ def test_it_runs_with_no_adapter_on_two_hosts(scratch, monkeypatch):
     assert "spmd-strict" in report.environment.packages
 
 
+def test_the_reference_starts_no_device(tmp_path):
+    tests = ["test_checkpoint.py", "-k", "CKPT-9", "--spmd-depth=quick", "--spmd-devices=2"]
+    run = python(*COMMAND, "run", "--spmd-backend=reference", *tests, cwd=tmp_path)
+    assert run.returncode == 0, run.stdout
+
+
 def test_what_it_lacks_is_found_and_gets_a_script(tmp_path):
     tests = ["test_layout.py", "-k", "holds_its_tile and (int16 or int32)", "--spmd-shrink=0"]
     run = python(*RUN, *QUICK, *tests, cwd=tmp_path, STRICT_CHIPS="2")

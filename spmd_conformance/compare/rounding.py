@@ -46,6 +46,8 @@ IN_STEPS: Any = get_decompositions(
         ),
     ]
 )
+# These round nothing, and their backward passes look for the elements that equal the result.
+_SELECTING = {aten.amax, aten.amin, aten.max, aten.min, aten.median, aten.nanmedian}
 
 
 class Rounding:
@@ -126,7 +128,7 @@ class _Noise(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self._sample or op.is_view:
+        if not self._sample or op.is_view or op.overloadpacket in _SELECTING:
             return op(*args, **kwargs)
         if op._schema.is_mutable:
             result = op(*args, **kwargs)

@@ -185,6 +185,7 @@ class Session:
             # Nothing is compiled here, but torch's optimizers make this folder if it is missing.
             self._patch.setenv("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
         with quick_imports():
+            hardware.import_torch_alone()
             from spmd_conformance.engine.executors import InlineExecutor
             from spmd_conformance.plugin.items import Collection
 

@@ -41,7 +41,8 @@ def snapshot(state: State) -> State:
 def save(state: State, folder: Path) -> None:
     """Writes a live state dict or a snapshot as a `torch.distributed.checkpoint`."""
     dcp = _dcp()
-    writer = dcp.FileSystemWriter(folder, sync_files=False)
+    # Copying ahead would start any accelerator that this machine has.
+    writer = dcp.FileSystemWriter(folder, sync_files=False, per_thread_copy_ahead=0)
     dcp.save(tree_map(_whole, state), storage_writer=writer, no_dist=True)
 
 

@@ -63,6 +63,11 @@ def synchronize(device: object = None) -> None:
     """Every operator has finished when it returns."""
 
 
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    """Activation checkpointing asks for these."""
+    return [torch.bfloat16, torch.float16]
+
+
 def manual_seed_all(seed: int) -> None:
     """The chip draws from the CPU's generator, which torch seeds itself."""
 
