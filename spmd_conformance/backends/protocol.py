@@ -111,6 +111,8 @@ class Backend:
     """Those of them whose values reach no report, certificate, page or script."""
     modes_share_workers: ClassVar[bool] = False
     """Whether one worker serves both modes."""
+    fatal_errors: ClassVar[tuple[str, ...]] = ()
+    """A worker is replaced after an exception that has one of these texts."""
     patches: tuple[str, ...] = ()
     """The names of any fixes that are applied on top of the stock backend."""
     precision: str = "float64"

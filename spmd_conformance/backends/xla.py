@@ -44,6 +44,8 @@ _OLD_EMITTERS_FLAG, _BUILDS_WITH_OLD_EMITTERS = (
 
 class XlaBackend(XlaPrograms):
     profile = GSPMD
+    # Eager mode and CPU fallbacks execute outside `sync`.
+    fatal_errors = ("Executable expected parameter", "of a replicated computation")
     packages = ("torch_xla", "torch", "jax", "flax", "libtpu")
     family = "xla"
     pjrt_device: str | None = None

@@ -113,7 +113,8 @@ class BackendService:
             self.backend.reset()
         except Exception:
             return Reply(outcome, reusable=False)
-        return Reply(outcome, reusable=True)
+        error = outcome.summary if isinstance(outcome, Failed) else ""
+        return Reply(outcome, reusable=not any(text in error for text in self.backend.fatal_errors))
 
 
 def _instantiate(choice: BackendChoice) -> Backend:
