@@ -77,7 +77,8 @@ def sample_of(draw, group: Literal[tuple(GROUPS)]):
     sample = sample_from(name, dtype, number) or next(
         filter(None, (sample_from(name, dtypes_of(name)[0], start) for start in (number, 0)))
     )
-    mesh = draw.mesh(axes=[1, 2, 2])
+    # On two axes, DTensor searches up to a minute for the strategy of attention.
+    mesh = draw.mesh(axes=[1] if "attention" in name and not draw.gspmd else [1, 2, 2])
     shapes = [x.shape for x in sample.operands]
     split = draw.pick([at for at, shape in enumerate(shapes) if max(shape, default=0) > 1])
     size = draw.pick([size for size in shapes[split] if size > 1])

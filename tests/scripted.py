@@ -78,6 +78,7 @@ FAULTS = {
     "flood and abort": lambda: (flood(20), os.abort()),
     "flood for ever": lambda: flood(10**9),
     "raise": lambda: fail(RuntimeError("it broke")),
+    "raise a fatal error": lambda: fail(RuntimeError("the device is wedged")),
     "raise a surrogate": lambda: fail(RuntimeError("in file \udcff")),
     "unsupported": lambda: fail(Unsupported("not here")),
     "kill the server": lambda: (os.kill(os.getppid(), signal.SIGKILL), os.abort()),
@@ -116,6 +117,7 @@ TRIGGERS = {
 class Scripted(ReferenceBackend):
     family = "scripted"
     packages = ("torch",)
+    fatal_errors = ("is wedged",)
     option_defaults: ClassVar = {"script": ""}
 
     def __init__(self, device_type, options):

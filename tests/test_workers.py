@@ -120,6 +120,13 @@ def test_an_interrupted_case_leaves_no_reply_for_the_next(scripted):
     assert_recovers(checks)
 
 
+@pytest.mark.parametrize(("fault", "left"), [("raise", 1), ("raise a fatal error", 0)])
+def test_a_worker_ends_after_an_error_that_its_adapter_calls_fatal(scripted, fault, left):
+    checks = scripted(fault)
+    assert checks.run(CHECK, 4).status == "fail"
+    assert len(workers_of(checks)) == left
+
+
 def test_a_worker_that_cannot_reset_is_replaced(scripted):
     checks = scripted("raise", "reset")
     assert checks.run(CHECK, 4).status == "pass"
