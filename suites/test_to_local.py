@@ -238,7 +238,8 @@ def test_to_local_is_this_ranks_shard(x, devices):
         outputs = {}
         for rank, local in spmd.to_local_by_rank(x, False).items():
             outputs[f"rank {rank}"] = local.to("cpu", copy=True)
-            outputs[f"rank {rank} is ordinary"] = lambda local=local: type(local) is torch.Tensor
+            new = torch.empty(0, device=local.device)  # A device may have a class of its own.
+            outputs[f"rank {rank} is ordinary"] = lambda a=local, b=new: type(a) is type(b)
             update(local, "add")
         return {**outputs, "x after updating each local": x}
 

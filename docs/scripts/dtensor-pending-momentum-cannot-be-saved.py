@@ -56,7 +56,7 @@ def sequence_parallel(model, mesh, split_logits):
     from torch.distributed.tensor import Replicate, Shard, parallel
     columns, rows, along = (parallel.ColwiseParallel, parallel.RowwiseParallel, Shard(1))
     split = ('attention.query', 'attention.key', 'attention.value')
-    plan: Any = {name: columns() for name in (*split, *['spare'] * hasattr(model, 'spare'))}
+    plan = {name: columns() for name in (*split, *['spare'] * hasattr(model, 'spare'))}
     plan['embedding'] = rows(input_layouts=Replicate(), output_layouts=along)
     plan['norm'], plan['mlp.0'] = (parallel.SequenceParallel(), columns(input_layouts=along))
     plan['attention'] = parallel.PrepareModuleInput(input_layouts=along,

@@ -39,4 +39,4 @@ def _bare(function: Callable[..., Any]) -> str:
             node.annotation = None
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
-    return "\n".join(filter(None, ast.unparse(tree).splitlines()))
+    return "\n".join(filter(None, ast.unparse(tree).replace(": Any = ", " = ").splitlines()))

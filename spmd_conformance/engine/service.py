@@ -113,8 +113,10 @@ class BackendService:
             self.backend.reset()
         except Exception:
             return Reply(outcome, reusable=False)
-        error = outcome.summary if isinstance(outcome, Failed) else ""
-        return Reply(outcome, reusable=not any(text in error for text in self.backend.fatal_errors))
+        summary = outcome.summary if isinstance(outcome, Failed) else ""
+        return Reply(
+            outcome, reusable=not any(text in summary for text in self.backend.fatal_errors)
+        )
 
 
 def _instantiate(choice: BackendChoice) -> Backend:

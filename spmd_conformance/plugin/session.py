@@ -189,9 +189,10 @@ class Session:
             from spmd_conformance.engine.executors import InlineExecutor
             from spmd_conformance.plugin.items import Collection
 
-            for name in _IMPORTED_BY_CASES:
-                if self._server and not self._server.ready:  # This process would only wait.
-                    importlib.import_module(name)
+        # These import triton, which would report its frozen objects as leaks when pytest ends.
+        for name in _IMPORTED_BY_CASES:
+            if self._server and not self._server.ready:  # This process would only wait.
+                importlib.import_module(name)
 
         self._runner = (
             worker_executor(self._config, settings, self._server)
