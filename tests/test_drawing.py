@@ -25,6 +25,7 @@ ANY_TENSOR = "test_layout.py::test_each_device_holds_its_tile"
 
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize(("devices", "depth"), [(1, "deep"), (3, "standard"), (6, "standard")])
+@pytest.mark.slow
 def test_every_check_has_enough_distinct_cases(devices, depth, profile):
     for check in all_checks().values():
         if check.applies(profile, devices):
@@ -35,6 +36,7 @@ def test_every_check_has_enough_distinct_cases(devices, depth, profile):
 
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize(("devices", "every"), [(1, 3), (6, 2), (64, 7), (256, 31)])
+@pytest.mark.slow
 def test_cases_are_valid_on_the_reference(devices, every, profile):
     reference = reference_runner(profile)
     checks = [check for check in all_checks().values() if check.applies(profile, devices)]

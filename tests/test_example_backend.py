@@ -104,6 +104,7 @@ def run_on(library, folder, adapter, *arguments):
     return run, read_report(folder / "report.json").results[0]
 
 
+@pytest.mark.slow
 def test_its_script_fails_until_the_bug_is_fixed(site, doubling, tmp_path):
     run, result = run_on(doubling, tmp_path, "tiles", "--spmd-repro-dir=repro")
     assert (result.status, "script" in result.message) == ("fail", False), run.stdout

@@ -126,6 +126,7 @@ def test_a_backend_that_cannot_span_hosts_is_refused(scratch):
     assert "backend xla cannot join the CPU devices of several hosts" in hosts[0].output
 
 
+@pytest.mark.slow
 def test_doctor_examines_every_host(scratch):
     second = with_package(scratch, "hypothesis", "1.0")
     hosts = run_on_both(scratch, as_by_torchrun(), *COMMAND, "doctor", second=second)
@@ -133,6 +134,7 @@ def test_doctor_examines_every_host(scratch):
     assert f"FAULT: on {SECOND}, hypothesis is 1.0;" in hosts[0].output
 
 
+@pytest.mark.slow
 def test_certify_goes_on_after_a_host_was_lost(scratch):
     path = scratch / "host0" / "out" / "journal.jsonl"
 

@@ -66,6 +66,7 @@ def test_each_patch_is_documented(printed):
     assert [name for name in names if f"| `{name}` |" not in page] == []
 
 
+@pytest.mark.slow
 def test_to_local_and_checkpoints_pass_with_no_deviations(tmp_path):
     run = run_here(
         tmp_path,

@@ -29,6 +29,7 @@ def with_plugin(folder, source, *words, cwd):
 
 
 @pytest.mark.parametrize(("in_checkout", "workers"), [(True, 0), (False, 2)], ids=["pytest", "run"])
+@pytest.mark.slow
 def test_only_what_is_left_is_run_again(tmp_path, in_checkout, workers):
     report = tmp_path / "report.json"
     command = ["spmd_conformance", "run"]

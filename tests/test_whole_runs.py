@@ -22,6 +22,7 @@ def statuses(run):
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL"])
+@pytest.mark.slow
 def test_nothing_outlives_an_ended_run(scratch, how, workers):
     options = [*options_for(scratch, "hang with a child", when="matrix"), *SMALL, "-n", workers]
     with spawned(scratch, *options, paths=[SCALARS, MATRICES]) as process:
@@ -46,6 +47,7 @@ def test_nothing_outlives_an_ended_run(scratch, how, workers):
     ("fault", "workers", "cause"),
     [("raise", 0, "RuntimeError: it broke"), ("abort", 1, "killed by SIGABRT")],
 )
+@pytest.mark.slow
 def test_a_backend_that_fails_to_import_never_passes(scratch, fault, workers, cause):
     (scratch / "report.json").write_text("last night's")
     with spawned(scratch, *options_for(scratch, fault, "import"), "-n", workers) as process:
@@ -56,6 +58,7 @@ def test_a_backend_that_fails_to_import_never_passes(scratch, fault, workers, ca
     wait_until(lambda: not leftovers(scratch / "tmp"))
 
 
+@pytest.mark.slow
 def test_a_backend_that_always_crashes_stops_an_xdist_run_early(scratch):
     options = [*options_for(scratch, "segfault"), "--spmd-shrink=0", "-n", 1]
     with spawned(scratch, *options, paths=["test_layout.py"]) as process:
@@ -82,6 +85,7 @@ def test_a_killed_xdist_worker_loses_no_result(scratch):
     assert leftovers(scratch / "tmp") == []
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_folder(scratch):
     options = ["--spmd-backend=reference", *SMALL]
     with (
@@ -142,6 +146,7 @@ def socket_worker(folder):
             server.kill()
 
 
+@pytest.mark.slow
 def test_socket_workers_share_a_seed_and_send_everything_to_the_controller(scratch):
     remotes = [scratch / "a", scratch / "b"]
     check_out(scratch)

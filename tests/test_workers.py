@@ -64,6 +64,7 @@ def test_a_death_is_a_crash_with_its_cause(scripted, fault, words):
     ("fault", "word"),
     [("hang", "in sleep_for_ever"), ("freeze", LAST_WORDS), ("flood for ever", "")],
 )
+@pytest.mark.slow
 def test_a_hang_is_a_timeout_that_says_where(scripted, fault, word):
     checks = scripted(fault, timeout=1.5)
     result = checks.run(CHECK, 4)
@@ -74,6 +75,7 @@ def test_a_hang_is_a_timeout_that_says_where(scripted, fault, word):
     assert all(map(has_ended, marks(checks.script.parent)))
 
 
+@pytest.mark.slow
 def test_a_hung_workers_children_die_with_it(scripted):
     checks = scripted("hang with a child", timeout=2)
     thread = threading.Thread(target=checks.run, args=(CHECK, 4))
@@ -188,6 +190,7 @@ def test_one_death_at_the_start_is_tried_again(scripted):
 
 
 @pytest.mark.parametrize(("fault", "status"), [("abort", "crash"), ("hang", "timeout")])
+@pytest.mark.slow
 def test_a_backend_that_survives_nothing_stops_the_run(scripted, fault, status):
     checks = scripted(fault, timeout=0.3 if fault == "hang" else 60, shrink_seconds=0.01)
     statuses = [checks.run(CHECK, 4).status for _ in range(50)]
@@ -202,6 +205,7 @@ def test_a_backend_that_survives_something_goes_on(scripted):
 
 
 @pytest.mark.parametrize("kind", ["Scripted", "ScriptedGroup"])
+@pytest.mark.slow
 def test_workers_killed_at_random_lose_no_result(scripted, kind):
     checks, dice = scripted(kind=kind), random.Random(0)
     run, killers = checks.backend.run, []

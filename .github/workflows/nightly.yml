@@ -36,7 +36,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
-      - run: uvx --with tox-uv tox -e lint,types,latest,scripts
+      - run: uvx --with tox-uv tox -e check,latest,slow
 
   suites:
     needs: seed

@@ -15,12 +15,14 @@ from spmd_conformance.catalog import all_checks
 from spmd_conformance.commands import certify
 from spmd_conformance.reports import journal
 from spmd_conformance.reports.storage import read_certificate
+from spmd_conformance.spec import releases
 
 CERTIFY = ("-m", "spmd_conformance", "certify", "--out", "out")
 FLAWED = ("--spmd-backend", "flawed_backend:Flawed", "--spmd-devices", "1", "--spmd-shrink", "0")
 PLUGIN = ("-p", "spmd_conformance.commands.certify_plugin", "--spmd-journal=journal.jsonl")
 
 
+@pytest.mark.slow
 def test_a_faultless_backend_conforms_and_nothing_around_it_shrinks_the_run(tmp_path):
     sabotage = "raise SystemExit('this was loaded')"
     (tmp_path / "conftest.py").write_text(sabotage)
@@ -44,7 +46,8 @@ def test_a_faultless_backend_conforms_and_nothing_around_it_shrinks_the_run(tmp_
     out = tmp_path / "out"
     certificate = read_certificate(out / "certificate.json")
     assert certificate.report.environment.without == ["float64", "int16"]
-    assert {r.key for r in certificate.report.results} == {r.key for r in passing([4]).results}
+    claimed = releases.current().claimed("gspmd", ["float64", "int16"])
+    assert {result.test for result in certificate.report.results} == set(claimed)
     assert command("verify", out / "certificate.json").code == 0
     assert "<h1>Conformant</h1>" in (out / "certificate.html").read_text()
     assert not any("hunter2" in path.read_text() for path in out.iterdir())
@@ -62,6 +65,7 @@ def test_snapshots_cannot_be_accepted_or_optimized_away(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_keeps_its_failures(tmp_path, scratch):
     variables = {
         "PYTHONPATH": os.pathsep.join([str(ROOT), str(Path(__file__).parent)]),

@@ -43,6 +43,7 @@ def test_a_run_with_the_draft_knows_its_failures(tmp_path, monkeypatch):
     assert "UNEXPLAINED" in after.output
 
 
+@pytest.mark.slow
 def test_one_entry_names_the_trait_that_many_tests_fail_of(tmp_path):
     options = ["--spmd-devices=4", "--spmd-backend=flawed_backend:NoInt16"]
     options += ["-k", "LAYOUT-3 or LAYOUT-6 or test_clone_keeps_sharding or test_deepcopy"]

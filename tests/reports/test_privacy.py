@@ -73,6 +73,7 @@ def test_a_secret_option_that_does_not_exist_is_refused(tmp_path, vendor):
     assert (run.code, "secret_options must be" in run.output) == (pytest.ExitCode.USAGE_ERROR, True)
 
 
+@pytest.mark.slow
 def test_certify_tells_nothing_private_and_resumes_only_the_same_code(
     tmp_path, vendor, alice, monkeypatch, capfd
 ):

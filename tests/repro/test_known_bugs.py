@@ -25,11 +25,11 @@ on_2_9 = pytest.mark.skipif(
 
 @functools.cache
 def fresh(backend):
-    """A sample, since each takes seconds. `tox -e scripts` tries them all."""
+    """A sample, since each takes seconds. `tox -e slow` tries them all."""
 
     def is_sampled(entry):
         is_quick = "timeout" not in entry.kinds and entry.example.devices <= 8
-        return is_quick and (entry.fixed_by or zlib.crc32(entry.id.encode()) % 6 == 0)
+        return is_quick and zlib.crc32(entry.id.encode()) % 8 == 0
 
     return list(offers(backend, is_sampled))
 
@@ -37,15 +37,16 @@ def fresh(backend):
 @on_2_9
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_scripts_fail_in_their_own_way(backend):
-    assert len(fresh(backend)) > 5
+    assert len(fresh(backend)) > 3
     assert {entry.id: offer.caveat for entry, offer in fresh(backend) if offer.caveat} == {}
     assert [entry.id for entry, offer in fresh(backend) if "spmd_conformance" in offer.script] == []
 
 
 @on_2_9
 @needs_xla
+@pytest.mark.slow
 def test_scripts_pass_once_their_bug_is_patched():
-    fixed = {entry.id: offer.script for entry, offer in fresh("xla") if entry.fixed_by}
+    fixed = {entry.id: offer.script for entry, offer in offers("xla", lambda entry: entry.fixed_by)}
     assert fixed
     # Scripts are forked from a process that has run this preamble, with its `patches.apply()`.
     preamble = xla_script.source("CPU", patched=True)["preamble"]
