@@ -1,5 +1,5 @@
 # torch 2.16.0, 4 CPU devices: The backward pass of `ormqr` raises, because it calls `tril_` on a
-# split matrix.
+# split matrix. So does `rms_norm` over a split dimension, which calls `add_` on a pending mean.
 import os
 import tempfile
 import torch

@@ -46,6 +46,9 @@ class Assertions:
             yield f"assert {self._spell('label', tensor=output)} == {right.text!r}"
         elif not isinstance(right, Observed):
             yield f"assert {source(output)} is None"
+        elif hasattr(seen, "by_process"):  # The ranks describe the tensor differently.
+            described = f"({source(output)}.shape, {source(output)}.dtype)"
+            yield f"assert {described} == ({right.reading.shape}, torch.{right.reading.dtype})"
         elif mismatch and mismatch.kind == "result":
             on_host = right.reading.shards[0].device == HOST
             plain = on_host and demand.output == "snapshot"
