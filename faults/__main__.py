@@ -22,7 +22,7 @@ survivors = set()
 counts = device_counts(arguments.devices)
 for fault, devices, caught in hunt(faults, counts, arguments.seed, arguments.all):
     how = [f"{name} ({result.failure.kind})" for name, result in caught.items()]
-    if fault.requirement not in caught:
+    if fault.requirement not in {*caught, *(result.area for result in caught.values())}:
         survivors.add(fault.name)
         how.insert(0, f"SURVIVED {fault.requirement}")
     print(f"{fault.name:<62} {devices:>3} devices   {', '.join(how)}", flush=True)

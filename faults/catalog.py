@@ -13,7 +13,7 @@ class Fault(NamedTuple):
     base: str
     """The backend that it is put into."""
     requirement: str
-    """The requirement whose tests must catch it."""
+    """The requirement, or the area, whose tests must catch it."""
     install: Callable
     """Gets the backend, in a new worker."""
     raises: bool

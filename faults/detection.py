@@ -48,7 +48,8 @@ def _catches(checks, fault, devices, every_requirement):
     caught = {}
     for check in all_checks().values():
         name = check.requirement.id
-        wanted = name not in caught and (every_requirement or name == fault.requirement)
+        named = fault.requirement in (name, check.requirement.area) and not caught
+        wanted = name not in caught and (every_requirement or named)
         if wanted and check.applies(checks.environment.profile, devices):
             result = checks.run(check, devices)
             if checks.stopped:
