@@ -28,7 +28,8 @@ def with_plugin(folder, source, *words, cwd):
     return python("-m", *words, "-p", "extra", cwd=cwd, PYTHONPATH=path)
 
 
-@pytest.mark.parametrize(("in_checkout", "workers"), [(True, 0), (False, 2)], ids=["pytest", "run"])
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("in_checkout", [True, False], ids=["pytest", "run"])
 @pytest.mark.slow
 def test_only_what_is_left_is_run_again(tmp_path, in_checkout, workers):
     report = tmp_path / "report.json"
