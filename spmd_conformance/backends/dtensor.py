@@ -46,6 +46,7 @@ from spmd_conformance.spec.profiles import DTENSOR
 
 # Each gloo group keeps a few sockets, and a thread that wakes a hundred times a second.
 MAX_OPEN_FILES = 400
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _CAN_KEEP_ORDER = "preserve_rank_order" in inspect.signature(DeviceMesh).parameters
 
 
@@ -91,7 +92,7 @@ class DTensorBackend(DTensorPrograms):
         own_group = self._process_group.rpartition(f"{self._device}:")[2].partition(",")[0]
         self.lacks = OF_PROCESS_GROUP.get(own_group, {})
         # Or an import that asks whether CUDA is available would start it, and no fork could.
-        os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        os.environ.setdefault(_ASK_NVML, "1")
         self._meshes: dict[MeshCase, DeviceMesh] = {}
         self._groups: dict[str, dist.ProcessGroup] = {}
 
@@ -110,6 +111,8 @@ class DTensorBackend(DTensorPrograms):
     def start(self, setup: Setup) -> Devices:
         if setup.devices is None:
             return self._count_devices(setup)
+        # No fork follows, and DTensor would look for NVML twice for each operator that it plans.
+        os.environ[_ASK_NVML] = "0"
         variables = _launcher_variables(setup, setup.devices)
         os.environ.update({name: str(value) for name, value in variables.items()})
         choose_interface(setup, "GLOO_SOCKET_IFNAME")
@@ -127,7 +130,7 @@ class DTensorBackend(DTensorPrograms):
         dist.init_process_group(
             self._process_group, store=store, rank=rank, world_size=setup.devices
         )
-        self._rank = ProcessRank(self._device)
+        self._rank, self._process = ProcessRank(self._device), psutil.Process()
         kind = torch.empty(0, device=self._device).device.type
         # By default TorchTPU multiplies float32 in bfloat16, and cuDNN convolves it in 10 bits.
         torch.set_float32_matmul_precision("highest")
@@ -148,7 +151,7 @@ class DTensorBackend(DTensorPrograms):
 
     def reset(self) -> None:
         # The groups of a mesh cannot be destroyed: DTensor's caches would go on using them.
-        if self._device == "cpu" and psutil.Process().num_fds() > MAX_OPEN_FILES:
+        if self._device == "cpu" and self._process.num_fds() > MAX_OPEN_FILES:
             raise RuntimeError("this worker has too many process groups")
 
     def _mesh(self, case: MeshCase) -> DeviceMesh:
