@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pickle
@@ -17,6 +18,9 @@ from typing import Any, NoReturn, Protocol
 
 from spmd_conformance.imports import quick_imports
 from spmd_conformance.workers.endings import clear_away, describe_ending
+
+# At Python's default, a tenth of DTensor's planning is spent on looking for garbage.
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class Service(Protocol):
@@ -101,6 +105,7 @@ def _work(service: Service, inherited: list[socket.socket], channel_fd: int, log
         unused.close()
     os.dup2(log_fd, 1)
     os.dup2(log_fd, 2)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     # The original stays open until the exit, or pytest would kill a process that is still ending.
     channel = Connection(os.dup(channel_fd))
