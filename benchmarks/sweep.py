@@ -112,9 +112,9 @@ def sweep():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 theirs.append(pool.submit(by_pytorch, work).result())
     cases = sum(len(layouts(sample)) for _, sample in work)
-    split = cases - len(work)
+    rate, split = cases / min(theirs), (cases - len(work)) / min(theirs)
     show(f"torch {torch.__version__}", f"{cases:,} cases of {len(dict(work))} operators")
-    show("  PyTorch's method", f"{cases / min(theirs):.0f} a second, {split / min(theirs):.0f} split")
+    show("  PyTorch's method", f"{rate:.0f} a second, {split:.0f} of them split")
     ratio = min(theirs) / min(ours)
     show("  ours", f"{cases / min(ours):.0f} a second: {ratio:.2f} times", "2 times")
 

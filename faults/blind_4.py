@@ -13,7 +13,7 @@ from spmd_conformance.reference import Communicator, ShardedTensor
 from spmd_conformance.reference.buffers import Buffers
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-5")
 def topk_returns_indices_within_each_shard(backend):
     @operator(backend, "topk.default")
     def _(call):
@@ -24,7 +24,7 @@ def topk_returns_indices_within_each_shard(backend):
         return values, indices
 
 
-@fault("dtensor", "training")
+@fault("dtensor", "TRAIN-3")
 def fsdp_overwrites_gradients_that_were_already_reduced(backend):
     from torch.distributed.fsdp._fully_shard import _fsdp_param_group
 
@@ -35,7 +35,7 @@ def fsdp_overwrites_gradients_that_were_already_reduced(backend):
         return stock(parameters, *args, **kwargs)
 
 
-@fault("reference", "collectives")
+@fault("reference", "COLL-7")
 def large_reduce_scatter_is_cut_into_buckets_before_it_is_split(backend):
     @collective(Communicator, "reduce_scatter_tensor")
     def _(run, output, whole):
@@ -47,7 +47,7 @@ def large_reduce_scatter_is_cut_into_buckets_before_it_is_split(backend):
         return run(whole=dealt.view(whole.shape))
 
 
-@fault("xla", "scan")
+@fault("xla", "SCAN-3")
 def scan_saves_its_activations_in_bfloat16(backend):
     def packed(tensor):
         return through(tensor, torch.bfloat16) if tensor.dtype == torch.float32 else tensor
@@ -58,7 +58,7 @@ def scan_saves_its_activations_in_bfloat16(backend):
         return stock(ctx, saved | {"activations": activations})
 
 
-@fault("reference", "layout")
+@fault("reference", "LAYOUT-1")
 def upload_ignores_the_gaps_between_rows(backend):
     @around(reference, "shard")
     def _(stock, host, *args, **kwargs):
@@ -71,7 +71,7 @@ def upload_ignores_the_gaps_between_rows(backend):
         return stock(host, *args, **kwargs)
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-5")
 def norms_of_any_finite_order_are_combined_as_euclidean_ones(backend):
     from torch.distributed.tensor._ops._math_ops import _NormPartial
 
@@ -82,7 +82,7 @@ def norms_of_any_finite_order_are_combined_as_euclidean_ones(backend):
             return stock(_NormPartial() if placement.reduce_op == "sum" else placement, tensor)
 
 
-@fault("reference", "programs")
+@fault("reference", "PROG-4")
 def slice_update_is_cached_without_its_offset(backend):
     @operator(backend, "copy_.default")
     def _(call):
@@ -95,7 +95,7 @@ def slice_update_is_cached_without_its_offset(backend):
         return target
 
 
-@fault("reference-dtensor", "to_local")
+@fault("reference-dtensor", "LOCAL-8")
 def to_local_carries_out_a_pending_reduction(backend):
     @around(reference, "to_local_by_rank")
     def _(stock, tensor, *args, **kwargs):
@@ -104,7 +104,7 @@ def to_local_carries_out_a_pending_reduction(backend):
         return stock(tensor, *args, **kwargs)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def sums_of_narrow_integers_wrap_before_they_are_widened(backend):
     @kernel(backend, "sum.default", "sum.dim_IntList")
     def _(call):
@@ -113,7 +113,7 @@ def sums_of_narrow_integers_wrap_before_they_are_widened(backend):
         return None if call.dtype else through(call(), call.self.dtype)
 
 
-@fault("dtensor", "checkpoint")
+@fault("dtensor", "CKPT-7")
 def save_writes_a_permuted_shard_in_memory_order(backend):
     from torch.distributed.checkpoint import DefaultSavePlanner
 
@@ -124,7 +124,7 @@ def save_writes_a_permuted_shard_in_memory_order(backend):
         return in_memory_order(data.detach()) if permuted else data
 
 
-@fault("xla", "propagation")
+@fault("xla", "OP-2")
 def adamw_adds_its_weight_decay_to_the_gradient(backend):
     from importlib import import_module
 
@@ -135,7 +135,7 @@ def adamw_adds_its_weight_decay_to_the_gradient(backend):
         return stock(parameters, *args, **kwargs)
 
 
-@fault("reference", "copy")
+@fault("reference", "COPY-2")
 def cast_to_bool_goes_by_way_of_an_integer(backend):
     @operator(backend, "_to_copy.default", "copy_.default")
     def _(call):
@@ -148,7 +148,7 @@ def cast_to_bool_goes_by_way_of_an_integer(backend):
         return call()
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-5")
 def variance_leaves_out_the_spread_between_shards(backend):
     @operator(backend, "var.correction", "std.correction")
     def _(call):
@@ -163,7 +163,7 @@ def variance_leaves_out_the_spread_between_shards(backend):
         return call(self=ShardedTensor(Buffers.scatter(centred, source.sharding)))
 
 
-@fault("dtensor", "training")
+@fault("dtensor", "TRAIN-2")
 def parallel_loss_shifts_each_shard_by_its_own_maximum(backend):
     from torch.distributed.tensor.parallel import loss
 
@@ -174,7 +174,7 @@ def parallel_loss_shifts_each_shard_by_its_own_maximum(backend):
         return stock(logits, dim, *args, **kwargs)
 
 
-@fault("reference", "scan")
+@fault("reference", "SCAN-1")
 def carries_are_written_back_one_after_the_other(backend):
     @around(reference, "scan")
     def _(stock, body, init, xs):
@@ -191,7 +191,7 @@ def carries_are_written_back_one_after_the_other(backend):
         return stock(step, init, xs)
 
 
-@fault("xla", "layout")
+@fault("xla", "LAYOUT-1")
 def dimension_shorter_than_its_mesh_axes_is_left_unsplit(backend):
     @around(backend.xs, "mark_sharding")
     def _(stock, tensor, mesh, spec, *args, **kwargs):
@@ -206,7 +206,7 @@ def dimension_shorter_than_its_mesh_axes_is_left_unsplit(backend):
         return stock(tensor, mesh, spec, *args, **kwargs)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def max_pool_gradient_does_not_add_up_where_windows_overlap(backend):
     @kernel(backend, "max_pool2d_with_indices_backward.default")
     def _(call):
@@ -215,7 +215,7 @@ def max_pool_gradient_does_not_add_up_where_windows_overlap(backend):
         return planes.reshape(call.self.shape)
 
 
-@fault("dtensor", "to_local")
+@fault("dtensor", "LOCAL-10")
 def from_local_does_not_reduce_a_pending_gradient(backend):
     from torch.distributed.tensor import DTensor
     from torch.distributed.tensor._api import _FromTorchTensor
@@ -230,7 +230,7 @@ def from_local_does_not_reduce_a_pending_gradient(backend):
         return stock(ctx, gradient)
 
 
-@fault("reference", "checkpoint")
+@fault("reference", "CKPT-12")
 def load_takes_one_half_precision_type_for_the_other(backend):
     @around(reference, "load")
     def _(stock, state, folder):
@@ -247,7 +247,7 @@ def load_takes_one_half_precision_type_for_the_other(backend):
                 target.detach().copy_(target.full_tensor().to(dtype).view(target.dtype))
 
 
-@fault("reference-dtensor", "layout")
+@fault("reference-dtensor", "LAYOUT-14")
 def pending_maximum_starts_from_zero(backend):
     @around(Buffers, "gather")
     def _(stock, buffers):
@@ -257,7 +257,7 @@ def pending_maximum_starts_from_zero(backend):
         return whole
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def causal_mask_starts_again_in_each_block_of_queries(backend):
     @kernel(backend, "_scaled_dot_product_flash_attention_for_cpu.default")
     def _(call):
@@ -267,7 +267,7 @@ def causal_mask_starts_again_in_each_block_of_queries(backend):
         return tuple(torch.cat(results, 2) for results in zip(*blocks, strict=True))
 
 
-@fault("xla", "training")
+@fault("xla", "TRAIN-7")
 def recomputation_draws_new_random_numbers(backend):
     from torch_xla.utils.checkpoint import CheckpointFunction
 
@@ -276,7 +276,7 @@ def recomputation_draws_new_random_numbers(backend):
         return stock(ctx, function, False, *args)
 
 
-@fault("dtensor", "programs")
+@fault("dtensor", "PROG-4")
 def compiled_function_does_not_write_back_to_its_inputs(backend):
     from torch.distributed.tensor import DTensor
 
@@ -291,14 +291,14 @@ def compiled_function_does_not_write_back_to_its_inputs(backend):
         return lambda *args, **kwargs: compiled(*tree_map_only(DTensor, staged, args), **kwargs)
 
 
-@fault("reference", "collectives")
+@fault("reference", "COLL-6")
 def all_reduce_of_a_strided_view_is_not_copied_back(backend):
     @collective(Communicator, "all_reduce")
     def _(run, tensor):
         return run(tensor=tensor.contiguous())
 
 
-@fault("dtensor", "propagation")
+@fault("dtensor", "OP-5")
 def embedding_finds_its_first_row_from_the_size_of_its_own_shard(backend):
     from torch.distributed.tensor._ops._embedding_ops import _MaskPartial
 
@@ -310,7 +310,7 @@ def embedding_finds_its_first_row_from_the_size_of_its_own_shard(backend):
         return stock(placement, indices + rank * (full - own), mesh, mesh_dim)
 
 
-@fault("reference-dtensor", "copy")
+@fault("reference-dtensor", "COPY-3")
 def copy_from_a_pending_sum_takes_only_its_first_term(backend):
     @operator(backend, "copy_.default")
     def _(call):
@@ -324,7 +324,7 @@ def copy_from_a_pending_sum_takes_only_its_first_term(backend):
         return call(src=ShardedTensor(replace(source.buffers, sharding=sharding)))
 
 
-@fault("xla", "checkpoint")
+@fault("xla", "CKPT-4")
 def load_hands_tiles_to_devices_in_ascending_order(backend):
     @around(backend.xs.XLAShardedTensor, "load_local_shards_")
     def _(stock, tensor, shards):
@@ -334,7 +334,7 @@ def load_hands_tiles_to_devices_in_ascending_order(backend):
         return stock(tensor, shards)
 
 
-@fault("reference", "propagation")
+@fault("reference", "OP-1")
 def tanh_is_a_quotient_of_exponentials_that_overflow(backend):
     @kernel(backend, "tanh.default")
     def _(call):
@@ -344,14 +344,14 @@ def tanh_is_a_quotient_of_exponentials_that_overflow(backend):
         return call().masked_fill_((2 * wide).exp().isinf(), math.nan)
 
 
-@fault("reference", "programs")
+@fault("reference", "PROG-4")
 def pieces_of_a_split_do_not_share_memory_with_their_base(backend):
     @operator(backend, "split.Tensor", "split_with_sizes.default")
     def _(call):
         return tree_map(torch.clone, call())
 
 
-@fault("dtensor", "training")
+@fault("dtensor", "TRAIN-1")
 def fsdp_casts_its_weights_to_the_compute_dtype_only_once(backend):
     from torch.distributed.fsdp._fully_shard import _fsdp_collectives
 

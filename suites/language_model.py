@@ -48,6 +48,14 @@ class LanguageModel(nn.Module):
         return layer(x)
 
 
+class Dropping(nn.Module):
+    def forward(self, x):
+        return self.recomputed(nn.Dropout(), x)
+
+    def recomputed(self, layer, x):
+        return layer(x)
+
+
 def new_optimizer(model, quirks):
     options = {"weight_decay": 0.1, "foreach": "foreach" in quirks}
     if "adamw" in quirks:  # A large eps keeps rounding in near-zero gradients from becoming steps.

@@ -59,6 +59,13 @@ def of_integers(x, y, divisor):
     }
 
 
+def totals(x, dim):
+    """Terms of one sign, whose sum their own dtype cannot hold."""
+    large = (x % 4) + (torch.iinfo(x.dtype).max - 4)
+    large = large if x.element_size() < 8 else x.abs()
+    return {"sum": large.sum(), "along": large.sum(dim)}
+
+
 def promotions(x, y):
     return {"with float32": x + y.float(), "with a mask": x * (y > 0), "with a scalar": x + 0.5}
 

@@ -312,6 +312,7 @@ OPERATORS = {
     ),
     "negative-index": Operator("ab c:index", lambda x, i: x[-1 - i % x.shape[0]], cases=6),
     "triu": Operator("abc", torch.triu, {"diagonal": (0, 1, -2)}, MOVED, cases=6),
+    "totals": Operator("ab", family.totals, DIM, only=("integers",), cases=6),
     # DTensor caches each output's shape, so two calls that differ in one number test its key.
     "topk-twice": Operator(
         "Ab", lambda x: {f"k={k}": x.detach().topk(k, 0)[0] for k in (1, 3)}, cases=2

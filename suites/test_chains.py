@@ -13,6 +13,7 @@ from spmd_conformance.programs.program import Program
 from spmd_conformance.spec.profiles import DTENSOR
 
 from .chain_steps import REDUCTIONS, SECOND_ONLY, STEPS, Operands, follow
+from .pending import replicated_along_longest_axis
 from .steps import compiler, weighted_sum
 
 REARRANGING = ("transpose", "flatten", "unsqueeze", "slice", "split")
@@ -57,10 +58,7 @@ def started_by(draw, start: Literal[tuple(STARTS)]):
 
 
 def of_pending_input(draw, op: Literal["sum", "avg", "max", "min"]):
-    x = split_input(draw)
-    unused = x.mesh.shape.index(max(x.mesh.shape))
-    axes = [[axis for axis in group if axis != unused] for group in x.mesh.axes_of(x.spec)]
-    x = x._replace(spec=draw.spell(x.mesh, axes), reduction=op, memory="contiguous")
+    x = replicated_along_longest_axis(draw, split_input(draw))._replace(reduction=op)
     # The terms of a maximum repeat from rank to rank, so its elements can be tied.
     return chain_from(draw, x, seconds=LATER) | {"backward": False}
 

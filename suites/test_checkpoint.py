@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from spmd_conformance.cases.draw import MEDIUM, SMALL
+from spmd_conformance.cases.draw import FLOATS, MEDIUM, SMALL
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import (
@@ -281,6 +281,22 @@ def test_second_save_replaces_the_first(saved, target):
         return loaded(state)
 
     return Program(two_models(saved, target), body, LOADED)
+
+
+def two_dtypes(draw):
+    saved = draw.tensor(split=True, dtypes=FLOATS, fills=["mixed"], sizes=MEDIUM)
+    dtype = draw.dtype([dtype for dtype in FLOATS if dtype != saved.dtype])
+    return {"saved": saved, "target": draw.beside(saved, split=True)._replace(dtype=dtype)}
+
+
+@conformance("CKPT-12", two_dtypes, cases=24, min_devices=2)
+def test_load_converts_the_dtype(saved, target):
+    def body(spmd, saved, target):
+        spmd.save({"x": saved}, spmd.folder())
+        spmd.load(state := {"x": target}, spmd.folder())
+        return state
+
+    return Program({"saved": saved, "target": target}, body, same_values("exact"))
 
 
 def misfit(draw, flaw: Literal[MISFITS]):

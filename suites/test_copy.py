@@ -18,6 +18,7 @@ from spmd_conformance.programs.demands import (
 from spmd_conformance.programs.inputs import leaf, on_host, parameter, unannotated
 from spmd_conformance.programs.program import Program
 
+from .pending import REDUCTIONS, pending_tensor
 from .steps import update
 from .training import Network, network_case, optimizer_for, train
 
@@ -368,3 +369,16 @@ def test_sharding_survives_syncs(x):
         return {"weight": weight}
 
     return Program({"weight": parameter(x)}, body, same_layout())
+
+
+def pending_source(draw):
+    src = pending_tensor(draw, draw.pick(REDUCTIONS, "reduction"))
+    return {"dst": draw.beside(src), "src": src}
+
+
+@conformance("COPY-3", pending_source, cases=8, profiles=("dtensor",), min_devices=2)
+def test_copy_from_a_pending_reduction(dst, src):
+    def body(spmd, dst, src):
+        return {"dst": dst.copy_(src), "src": src}
+
+    return Program({"dst": dst, "src": src}, body, same_values("close"))

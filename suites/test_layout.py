@@ -3,7 +3,7 @@
 import itertools
 from typing import Literal
 
-from spmd_conformance.cases.draw import DTYPES, FLOATS, LONG, MEMORY, SMALL
+from spmd_conformance.cases.draw import DTYPES, LONG, MEMORY, SMALL
 from spmd_conformance.cases.types import MeshCase
 from spmd_conformance.programs.check import conformance, each
 from spmd_conformance.programs.demands import (
@@ -15,7 +15,9 @@ from spmd_conformance.programs.demands import (
 )
 from spmd_conformance.programs.inputs import annotate, on_host, unannotated
 from spmd_conformance.programs.program import Program
+from spmd_conformance.spec.profiles import DTENSOR
 
+from .pending import REDUCTIONS, pending_tensor
 from .steps import update
 
 ALL_RANKS = (1, 2, 2, 3, 3, 4, 5, 0)
@@ -32,7 +34,6 @@ MESH_FLAWS = ("too-few-devices", "too-many-devices", "shape-of-another-size", "r
 MESH_FLAWS += ("id-too-large", "repeated-name", "too-few-names", "negative-id")
 SPEC_FLAWS = ("too-short", "too-long", "unknown-name", "index-too-large", "negative-index")
 SPEC_FLAWS += ("axis-twice", "nested-tuple")
-REDUCTIONS = ("sum", "avg", "max", "min")
 
 
 def only_placed(x):
@@ -269,6 +270,20 @@ def test_redistribute_moves_the_values(x, target):
     return Program({"x": x}, body, {"moved": same_layout(), "source": same_values()})
 
 
+def to_replicas(draw):
+    x = wrapper(draw, mesh=draw.mesh(axes=[1, 2]), ranks=[2, 3], split=True, sizes=SMALL)
+    return {"x": x._replace(memory="contiguous")}
+
+
+@conformance("LAYOUT-12", to_replicas, cases=12, profiles=(DTENSOR,), min_devices=2)
+def test_gathered_tensor_has_the_strides_that_it_claims(x):
+    def body(spmd, tensor):
+        whole = spmd.redistribute(tensor, x.mesh, (None,) * len(x.mesh.shape))
+        return {"flat": whole.view(-1)}
+
+    return Program({"tensor": x}, body, same_values())
+
+
 @conformance("LAYOUT-16", new_placements, cases=8, min_devices=2)
 def test_redistribute_leaves_its_source(x, target):
     def body(spmd, x):
@@ -284,12 +299,7 @@ def test_full_tensor_is_the_whole_value(x):
 
 
 def pending_reduction(draw, op: Literal[REDUCTIONS]):
-    dtypes = [*FLOATS, *["int64", "int32"] * (op != "avg")]
-    x = draw.tensor(mesh=draw.mesh(axes=[1, 2, 2]), ranks=[1, 2], dtypes=dtypes, sizes=LONG)
-    x = x._replace(fill=draw.pick(["small", "spread" if x.dtype in FLOATS else "large"], "fill"))
-    unused = x.mesh.shape.index(max(x.mesh.shape))
-    axes = [[axis for axis in group if axis != unused] for group in x.mesh.axes_of(x.spec)]
-    x = x._replace(spec=draw.spell(x.mesh, axes), reduction=op, memory="contiguous")
+    x = pending_tensor(draw, op)
     return {"x": x, "target": other_placements(draw, x)}
 
 

@@ -9,10 +9,11 @@ from spmd_conformance.cases.types import Partial
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each, named
 from spmd_conformance.programs.demands import same_on_host, same_values
-from spmd_conformance.programs.inputs import leaf
+from spmd_conformance.programs.inputs import leaf, place
 from spmd_conformance.programs.program import Program
 from spmd_conformance.spec.profiles import DTENSOR, GSPMD
 
+from .pending import replicated_along_longest_axis
 from .steps import compiler, weighted_sum
 
 ON_DTENSOR = {"profiles": (DTENSOR,), "min_devices": 2}
@@ -35,13 +36,22 @@ def compiled_round_trip(draw):
     return {"x": tensor_of(draw, sizes=["small"]), "check": False, "compiler": compiler(draw)}
 
 
+def used_by_every_rank(draw):
+    """Each replica meets rows of its own, so its gradient is one term of a sum."""
+    x = replicated_along_longest_axis(draw, tensor_of(draw, sizes=MEDIUM, ranks=[1, 2]))
+    axis = x.mesh.shape.index(max(x.mesh.shape))
+    rows = x.other_values()._replace(shape=(x.mesh.shape[axis], *x.shape), spec=(axis, *x.spec))
+    return {"x": x, "check": False, "rows": rows}
+
+
 def unchanged(x):
     return x
 
 
 @conformance("LOCAL-10", any_placements, named("eager"), cases=24, **ON_DTENSOR)
+@conformance("LOCAL-10", used_by_every_rank, named("pending-gradient"), cases=8, **ON_DTENSOR)
 @conformance("LOCAL-10", compiled_round_trip, named("compiled"), cases=4, **ON_DTENSOR)
-def test_round_trip_through_local_tensors(x, check, compiler=None):
+def test_round_trip_through_local_tensors(x, check, compiler=None, rows=None):
     def body(spmd, tensor):
         round_trip = spmd.distribute("round-trip", unchanged, x.mesh, {"check": check})
 
@@ -49,7 +59,8 @@ def test_round_trip_through_local_tensors(x, check, compiler=None):
             return one_call(round_trip, t * 2)
 
         result = (spmd.compile(function, compiler) if compiler else function)(tensor)
-        weighted_sum(spmd, result, x).backward()
+        used = result * place(spmd, rows) if rows else result
+        weighted_sum(spmd, used, x).backward()
         return {"result": result, "grad": tensor.grad}
 
     return Program({"tensor": leaf(x)}, body, same_values("close"))

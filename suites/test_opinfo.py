@@ -128,4 +128,6 @@ def test_sample(operator, operands, arguments, keywords, in_place, gradients):
         return outputs | ({BY_FALLBACK: None} if spmd.fell_back() else {})
 
     tensors = [leaf(x) if gradients and "float" in x.dtype else x for x in operands]
-    return Program({"x": tensors}, body, same_values("close"), isolated=True)
+    # The layouts of one call can share what DTensor has planned for the operators inside it.
+    call = repr((operator, [x[:2] for x in operands], arguments, keywords, in_place))
+    return Program({"x": tensors}, body, same_values("close"), isolated=call)

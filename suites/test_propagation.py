@@ -52,11 +52,17 @@ def any_operator_compiled(draw):
 
 def long_in_every_direction(draw):
     names = ["matmul", "linear", "addmm", "softmax", "layer_norm", "transpose"]
-    return operands_of(draw, draw.pick(names, "operator"), all_long=True)
+    return operands_of(draw, draw.pick(names, "operator"), all_long="around 32")
+
+
+def long_sequences(draw):
+    names = ["scaled-attention"] * 3 * draw.gspmd + ["cumsum", "sort", "tril", "cross_entropy"]
+    return operands_of(draw, draw.pick(names, "operator"), all_long="past 128")
 
 
 @for_each_operator
 @conformance("OP-1", long_in_every_direction, named("long"), cases=16, min_devices=2)
+@conformance("OP-1", long_sequences, named("long-sequences"), cases=16, min_devices=2)
 @conformance("OP-1", any_operator_compiled, named("compiled"), cases=16, min_devices=2)
 def test_operator(operator, operands, compiler=None, **given):
     about, first = OPERATORS[operator], operands[0]

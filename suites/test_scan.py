@@ -119,6 +119,29 @@ def test_scan_over_pytrees(init, xs, other):
     return Program(inputs, body, same_values("close"))
 
 
+# A body may hand on what it was given, without computing anything.
+HANDED_ON = {
+    "swapped": lambda carry, x: ((carry[1], carry[0]), carry[0] + x),
+    "delayed": lambda carry, x: ((x + carry[0], carry[0]), carry[1]),
+    "constant": lambda carry, x: ((carry[0], carry[1] + x), x),
+    "twice": lambda carry, x: ((x, x), carry[0] - carry[1]),
+}
+
+
+def handing_on(draw):
+    return {**aligned(draw, even=True, sizes=MEDIUM), "body": draw.pick(list(HANDED_ON), "body")}
+
+
+@conformance("SCAN-1", handing_on, cases=8)
+def test_body_that_hands_values_on(init, xs, body):
+    def scanning(spmd, firsts, xs):
+        carry, ys = spmd.scan(HANDED_ON[body], tuple(firsts), xs)
+        return {"carry 0": carry[0], "carry 1": carry[1], "ys": ys}
+
+    inputs = {"firsts": [init, init.other_values(2)], "xs": xs}
+    return Program(inputs, scanning, same_values("close"))
+
+
 @conformance("SCAN-2", two_leaves, cases=8)
 def test_every_leaf_keeps_its_sharding(init, xs, other):
     def step(carry, x):

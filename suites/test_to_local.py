@@ -13,6 +13,7 @@ from spmd_conformance.programs.demands import same_layout, same_on_host, same_re
 from spmd_conformance.programs.inputs import annotate, leaf, unannotated
 from spmd_conformance.programs.program import Program
 
+from .pending import REDUCTIONS, pending_tensor
 from .steps import update, weighted_sum
 
 GRAD_MODES = ("off", "set-before-sharding", "set-after-sharding", "no_grad")
@@ -247,6 +248,19 @@ def test_to_local_is_this_ranks_shard(x, devices):
     for rank in range(devices):
         demands |= {f"rank {rank}": same_on_host(), f"rank {rank} is ordinary": same_result()}
     return Program({"x": x}, body, demands)
+
+
+def terms(draw):
+    return {"x": pending_tensor(draw, draw.pick(REDUCTIONS, "reduction"))}
+
+
+@conformance("LOCAL-8", terms, cases=8, min_devices=2)
+def test_to_local_of_a_pending_reduction_is_its_term(x):
+    def body(spmd, x):
+        by_rank = spmd.to_local_by_rank(x, False).items()
+        return {f"rank {rank}": local.to("cpu", copy=True) for rank, local in by_rank}
+
+    return Program({"x": x}, body, same_on_host())
 
 
 def by_rank(draw, how: Literal[PASSES]):

@@ -8,12 +8,19 @@ from spmd_conformance.cases.types import MeshCase, TensorCase
 from spmd_conformance.cases.values import values
 from spmd_conformance.programs.calls import one_call
 from spmd_conformance.programs.check import conformance, each, named
-from spmd_conformance.programs.demands import same_on_host
-from spmd_conformance.programs.inputs import on_host
+from spmd_conformance.programs.demands import same_on_host, same_values
+from spmd_conformance.programs.inputs import leaf, on_host
 from spmd_conformance.programs.program import Program
 from spmd_conformance.spec.profiles import DTENSOR, GSPMD
 
-from .language_model import LanguageModel, backward_pass, new_optimizer, update, weights_of
+from .language_model import (
+    Dropping,
+    LanguageModel,
+    backward_pass,
+    new_optimizer,
+    update,
+    weights_of,
+)
 
 STEPS = 2
 OF_THE_MODEL = ("plain", "frozen", "unused", "checkpointed")
@@ -121,3 +128,21 @@ def test_language_model(plan, quirks, embedding, reshard):
     return Program(
         {"unit": on_host(TensorCase((), computed))}, body, same_on_host("close"), isolated=True
     )
+
+
+def activations(draw):
+    style = {"dtypes": ["float32"], "fills": ["positive"], "sizes": ["around 8"], "split": True}
+    return {
+        "x": draw.tensor(mesh=draw.mesh(axes=[1, 2]), ranks=[2], **style)._replace(held="plain")
+    }
+
+
+@conformance("TRAIN-7", activations, cases=3, min_devices=2)
+def test_recomputed_dropout(x):
+    def body(spmd, tensor):
+        model = spmd.distribute("checkpointed", one_call(Dropping), x.mesh, {})
+        result = one_call(model, tensor)
+        result.sum().backward()
+        return {"what the two masks differ by": result.detach() - tensor.detach() * tensor.grad}
+
+    return Program({"tensor": leaf(x)}, body, same_values("exact"))

@@ -20,7 +20,7 @@ INTEGERS = ("int32", "int64", "int16", "int8", "uint8")
 DTYPES = (*FLOATS, *INTEGERS, "bool")
 EXACT = ("distinct", "extreme", "wide")
 """The fills for data movement."""
-MEMORY = ("transposed", "sliced", "offset", "expanded", "channels-last")
+MEMORY = ("transposed", "sliced", "offset", "expanded", "channels-last", "narrowed")
 
 SMALL = ("small",)
 MEDIUM = (*SMALL * 3, "around 8", "around 128")

@@ -59,6 +59,8 @@ def as_view(case: TensorCase, whole: Tensor, move: Callable[[Tensor], Tensor]) -
         return move(whole.movedim(1, -1).contiguous()).movedim(-1, 1)
     if case.memory == "sliced":
         return move(torch.stack([whole, torch.ones_like(whole)], -1))[..., 0]
+    if case.memory == "narrowed" and whole.dim():
+        return move(torch.cat([whole, torch.ones_like(whole)], -1))[..., : whole.shape[-1]]
     if case.memory == "offset":
         return move(torch.stack([torch.ones_like(whole), whole]))[1]
     if case.memory == "expanded" and whole.dim():

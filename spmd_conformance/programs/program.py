@@ -1,10 +1,11 @@
 """A program, and one run of it: place the inputs, call the body, read what is demanded."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 from spmd_conformance.backends.protocol import Backend, Rank
 from spmd_conformance.cases.types import Case
@@ -15,6 +16,8 @@ from spmd_conformance.spec.profiles import Profile
 
 Mode = Literal["spmd", "ranks"]
 
+_last_isolation: WeakKeyDictionary[Backend, bool | str] = WeakKeyDictionary()
+
 
 class Program(NamedTuple):
     inputs: dict[str, Any]
@@ -23,9 +26,9 @@ class Program(NamedTuple):
     """Gets the backend (one rank, in mode "ranks") and the placed inputs. Returns its outputs."""
     demands: Demand | Mapping[str, Demand]
     """One for all outputs, or one for each. Outputs are read in the order that the body gives."""
-    isolated: bool = False
-    """It runs with empty caches and leaves them so. Where any operator may meet any other, a bug
-    that spoils a cached plan would otherwise show in whichever case came next."""
+    isolated: bool | str = False
+    """It shares no cached plan with other programs, unless they give the same text. Where any
+    operator may meet any other, a bug that spoils a plan would show in whichever case came next."""
 
     def demand(self, output: str) -> Demand:
         return self.demands if isinstance(self.demands, Demand) else self.demands[output]
@@ -57,17 +60,10 @@ def run(
             for rank, outputs in by_rank.items()
             for name, tensor in outputs.items()
         }
-    with _isolation(backend) if program.isolated else nullcontext():
-        return _on_the_mesh(backend, program, around_body)
-
-
-@contextmanager
-def _isolation(backend: Backend) -> Iterator[None]:
-    backend.clear_caches()
-    try:
-        yield
-    finally:
+    if program.isolated is True or program.isolated != _last_isolation.get(backend, False):
         backend.clear_caches()
+    _last_isolation[backend] = program.isolated
+    return _on_the_mesh(backend, program, around_body)
 
 
 def _on_the_mesh(

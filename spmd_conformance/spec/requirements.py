@@ -34,7 +34,7 @@ _ABOUT_FEATURE = {
     "local-code": ["LOCAL-10", "LOCAL-11", "LOCAL-12"],
     "more-operators": ["OP-5"],
     "sub-meshes": ["LOCAL-13"],
-    "fsdp": ["TRAIN-1", "TRAIN-3", "TRAIN-4", "TRAIN-5", "TRAIN-6"],
+    "fsdp": ["TRAIN-1", "TRAIN-3", "TRAIN-4", "TRAIN-5", "TRAIN-6", "TRAIN-7"],
     "tensor-parallel": ["TRAIN-2", "TRAIN-3", "TRAIN-4"],
 }
 
@@ -314,6 +314,8 @@ _ALL = (
        _PLANNERS, standing="experimental", dtensor=Basis("MUST", _DCP_PLANNER)),
     _R("CKPT-11", "SHOULD", "Later updates of a host tensor do not change a snapshot.",
        _SNAPSHOT, _G, standing="private"),
+    _R("CKPT-12", "SHOULD", "A float tensor that is loaded into one of another float dtype is "
+       "converted as `copy_` would.", _CKPT_GUIDE, dtensor=Basis("SHOULD", _DCP_GUIDE)),
 
     _R("PROG-1", "MUST", "After any sequence of supported steps, every live tensor has the "
        "values of the unsharded program, and any layout that a requirement fixes.",
@@ -323,6 +325,10 @@ _ALL = (
        _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
     _R("PROG-3", "MUST", "The gradient of a gradient is that of the unsharded computation.",
        _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
+    _R("PROG-4", "MUST", "An update in place reaches the base and every view of a tensor, also "
+       "from inside a compiled function.", _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
+    _R("PROG-5", "SHOULD", "`item` and `float` give the value of the unsharded scalar.",
+       _SPMD_GUIDE, dtensor=Basis("SHOULD", _DTENSOR_GUIDE)),
 
     _R("OP-1", "MUST", "An operator on sharded tensors gives the values and gradients of the "
        "unsharded operator.", _SPMD_GUIDE, dtensor=Basis("MUST", _DTENSOR_GUIDE)),
@@ -353,6 +359,8 @@ _ALL = (
        "unsharded model.", _XLA_FSDP, standing="experimental", dtensor=Basis("SHOULD", _FSDP)),
     _R("TRAIN-6", "MUST", "A batch of which each host supplies only its own rows is the whole "
        "batch, split over the devices in order.", _SPMD_ADVANCED, dtensor=Basis("MUST", _DTENSOR)),
+    _R("TRAIN-7", "MUST", "A layer that activation checkpointing runs again draws the random "
+       "numbers of its first run.", f"{_XLA_SOURCE}/torch_xla/utils/checkpoint.py", _G),
 )
 # fmt: on
 
