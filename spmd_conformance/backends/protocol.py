@@ -124,6 +124,8 @@ class Backend:
     spans_hosts: bool = False
     """Whether `start` joins the devices of all `setup.hosts`."""
     setup: Setup
+    _isolated: bool | str = False
+    """That of the last program that it ran."""
 
     def __init__(self, device_type: str, options: Mapping[str, str]) -> None:
         self.device_type = device_type

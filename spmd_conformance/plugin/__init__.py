@@ -1,5 +1,6 @@
 """The pytest plugin. It is loaded by name only, so other projects' runs never see it."""
 
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ from spmd_conformance.hosts.links import host_count
 from spmd_conformance.locations import SUITES
 from spmd_conformance.plugin.options import add_options, device_type_of
 from spmd_conformance.spec.requirements import AREAS
+
+# With its backend's processes, on 1, 2, 4 and 8 devices.
+_BYTES_PER_WORKER = 4 << 30
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,6 +43,17 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         return on_all_hosts(run_tests, place, words, pytest.ExitCode.USAGE_ERROR)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int, int]:
+    """`-n auto` takes a worker for each core, as far as memory allows."""
+    cores = yield
+    if not _is_conformance_run(config):
+        return cores
+    import psutil
+
+    return max(1, min(cores, psutil.virtual_memory().available // _BYTES_PER_WORKER))
 
 
 def pytest_configure(config: pytest.Config) -> None:

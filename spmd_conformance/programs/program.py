@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
-from weakref import WeakKeyDictionary
 
 from spmd_conformance.backends.protocol import Backend, Rank
 from spmd_conformance.cases.types import Case
@@ -15,8 +14,6 @@ from spmd_conformance.programs.observations import observe
 from spmd_conformance.spec.profiles import Profile
 
 Mode = Literal["spmd", "ranks"]
-
-_last_isolation: WeakKeyDictionary[Backend, bool | str] = WeakKeyDictionary()
 
 
 class Program(NamedTuple):
@@ -60,9 +57,9 @@ def run(
             for rank, outputs in by_rank.items()
             for name, tensor in outputs.items()
         }
-    if program.isolated is True or program.isolated != _last_isolation.get(backend, False):
+    if program.isolated is True or program.isolated != backend._isolated:
         backend.clear_caches()
-    _last_isolation[backend] = program.isolated
+    backend._isolated = program.isolated
     return _on_the_mesh(backend, program, around_body)
 
 
