@@ -60,8 +60,8 @@ def test_update_through_a_view(x, view, dim, along_a_split, update, compiler=Non
 
     def function(base):
         views = VIEWS[view](base, dim, half) if view else ()
-        for part, factor in zip(views, (3, -5), strict=False):
-            UPDATES[update](part, factor)
+        for at, part in enumerate(views):
+            UPDATES[update](part, (3, -5)[at])
         base.mul_(2)
         return [part + 1 for part in (*views, base)]
 
@@ -83,6 +83,9 @@ def reduced(draw):
 def test_scalar_in_python(x, by):
     def body(spmd, x):
         scalar = REDUCED[by](x.cumsum(0))
-        return {"item": lambda: scalar.item(), "float": lambda: float(scalar)}
+        return {
+            "item": lambda: scalar.item(),
+            "float": lambda: float(scalar),
+        }
 
     return Program({"x": x}, body, same_result())
