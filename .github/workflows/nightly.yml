@@ -41,7 +41,7 @@ jobs:
   suites:
     needs: seed
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       matrix:
