@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.baselines import per_case
 from benchmarks.measure import best_of, python, show, suites
+from benchmarks.sweep import propagation, sweep
 from spmd_conformance import reference
 from spmd_conformance.backends.registry import BUILT_IN
 from spmd_conformance.cases.types import MeshCase, TensorCase
@@ -38,15 +39,24 @@ def in_imports(run):
     return f"{run} = {run.seconds / import_seconds():.2f} I"
 
 
-def runs():
-    import_seconds()
-    whole = suites("-n", "2")
-    show("pytest -n 2", in_imports(whole), "5,000 cases within 13 I")
-    show("  fewest cases in an area", min(whole.report["summary"]["cases_by_area"].values()), "200")
-    show("  largest process", f"{whole.peak_bytes / 2**30:.2f} GiB", "1.5 GB")
-    for extra in ((), ("-n", "2")):
-        quick = suites("--spmd-depth=quick", "--spmd-devices=4", *extra)
-        show(f"quick depth, 4 devices {' '.join(extra)}", in_imports(quick), "3 I")
+def default():
+    whole = suites("-n", "auto")
+    show("the default run", in_imports(whole), "50 I")
+    show("  largest process", f"{whole.peak_bytes / 1e9:.2f} GB", "1.5 GB")
+    with tempfile.TemporaryDirectory() as folder:
+        report, page = Path(folder, "report.json"), Path(folder, "page.html")
+        report.write_text(json.dumps(whole.report, separators=(",", ":")))
+        python(*COMMAND, "report", report, "--out", page)
+        for path in (report, page):
+            show(f"  its {path.stem}", f"{path.stat().st_size / 1e6:.1f} MB", "5 MB")
+
+
+def short():
+    areas = "layout or to_local or copy or collectives or scan or checkpoint"
+    run = suites("-n", "auto", "--spmd-devices=4", "-m", areas)
+    show("layout and the five behaviours, 4 devices", in_imports(run), "5,000 cases within 13 I")
+    quick = suites("-n", "auto", "--spmd-depth=quick", "--spmd-devices=4")
+    show("quick depth, 4 devices", in_imports(quick), "5 I")
     one = suites("suites/test_copy.py::test_clone_keeps_sharding[cpu4]")
     show("one test", in_imports(one), "1.5 I")
 
@@ -83,7 +93,8 @@ def workers():
 def commands():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        python(*COMMAND, "certify", "--out", folder, "--spmd-backend", "reference", "-n", "2")
+        options = "--spmd-backend=reference", "--spmd-devices=4", "-n", "2"
+        python(*COMMAND, "certify", "--out", folder, *options)
         certificate = folder / "certificate.json"
         for words in (["--help"], ["verify", certificate], ["diff", certificate, certificate]):
             show(words[0], f"{best_of(5, *COMMAND, *words):.2f} s", "0.5 s")
@@ -112,8 +123,9 @@ def commands():
 
 
 def backends():
-    show("reference, -n 2", suites("--spmd-backend=reference", "-n", "2"))
-    show("dtensor", suites("--spmd-backend=dtensor"))
+    show("reference", suites("--spmd-backend=reference", "-n", "auto"))
+    dtensor = suites("--spmd-backend=dtensor", "--spmd-devices=4", "-n", "auto")
+    show("dtensor, 4 devices", dtensor, "70 I on 1, 2, 4 and 8")
 
 
 def sizes():
@@ -137,9 +149,8 @@ def memory():
         show("  its results", dict(Counter(result["status"] for result in run.report["results"])))
 
 
-PARTS = {
-    part.__name__: part for part in (runs, per_case, workers, commands, backends, sizes, memory)
-}
+OF_XLA = default, short, per_case, workers, sizes, memory
+PARTS = {part.__name__: part for part in (*OF_XLA, sweep, propagation, backends, commands)}
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument(

@@ -19,7 +19,7 @@ class Run(NamedTuple):
     seconds: float
     report: dict
     peak_bytes: int
-    """The largest resident size of any process below pytest."""
+    """The largest resident size of pytest or any process below it."""
 
     @property
     def cases(self):
@@ -64,7 +64,8 @@ def suites(*arguments, allowed=(0,)):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
                 break
-            for child in psutil.Process(process.pid).children(recursive=True):
+            pytest = psutil.Process(process.pid)
+            for child in (pytest, *pytest.children(recursive=True)):
                 with contextlib.suppress(psutil.Error):
                     peak = max(peak, child.memory_info().rss)
         seconds = time.perf_counter() - started

@@ -7,10 +7,12 @@ import sys
 from faults.catalog import all_faults
 from faults.detection import hunt
 from spmd_conformance.plugin.options import device_counts
+from spmd_conformance.spec.depth import DEPTHS
 
 parser = argparse.ArgumentParser("python -m faults", description=__doc__)
 parser.add_argument("pattern", nargs="?", default="", help="only faults whose name matches")
 parser.add_argument("--devices", default="4,8", help="each count must catch the fault alone")
+parser.add_argument("--depth", default="standard", choices=DEPTHS)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--all", action="store_true", help="run every requirement against each fault")
 arguments = parser.parse_args()
@@ -20,7 +22,7 @@ if not faults:
     parser.error(f"no fault matches {arguments.pattern!r}")
 survivors = set()
 counts = device_counts(arguments.devices)
-for fault, devices, caught in hunt(faults, counts, arguments.seed, arguments.all):
+for fault, devices, caught in hunt(faults, counts, arguments.seed, arguments.all, arguments.depth):
     how = [f"{name} ({result.failure.kind})" for name, result in caught.items()]
     if fault.requirement not in {*caught, *(result.area for result in caught.values())}:
         survivors.add(fault.name)

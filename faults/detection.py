@@ -1,4 +1,4 @@
-"""Runs the suites, at standard depth, against each fault."""
+"""Runs the suites against each fault."""
 
 import tempfile
 from contextlib import closing
@@ -22,7 +22,7 @@ class _NoScripts:
         return None, ""
 
 
-def hunt(faults, device_counts, seed=0, every_requirement=False):
+def hunt(faults, device_counts, seed=0, every_requirement=False, depth="standard"):
     """Yields each fault and device count, with the first catching result of each requirement.
 
     Known deviations are in force, so a fault that hides behind one counts as missed.
@@ -38,7 +38,7 @@ def hunt(faults, device_counts, seed=0, every_requirement=False):
                     for devices in device_counts:
                         with closing(WorkerExecutor(choice, server, _TIMEOUT)) as runner:
                             known = select((), True, runner.description.environment)
-                            checks = CheckRunner(choice, runner, known, seed=seed, shrink_seconds=0)
+                            checks = CheckRunner(choice, runner, known, depth, seed, 0)
                             checks.scripts = _NoScripts()
                             caught = _catches(checks, fault, devices, every_requirement)
                         yield fault, devices, caught
