@@ -9,14 +9,16 @@ from spmd_conformance.cases.types import TensorCase
 from .operators import OPERATORS
 
 FLOATS = ("float32", "bfloat16", "float32", "bfloat16", "float16", "float64")
-ALL_LONG = {"around 32": (33, 32, 40), "past 128": (129, 130)}
-"""Kernels take other paths, or work in blocks, once a device's part is large in every direction."""
+ALL_LONG = "around 32"
+"""Kernels take other paths once a device's part is large in every direction."""
+LONG_SEQUENCES = "past 128"
+"""Kernels work through rows, queries and keys in blocks."""
 INTEGERS = ("int64", "int32", "int16", "int8")
 
 
-def operands_of(draw, operator: Literal[tuple(OPERATORS)], all_long=None):
+def operands_of(draw, operator: Literal[tuple(OPERATORS)], size=None):
     about = OPERATORS[operator]
-    about = about._replace(sizes=[all_long], values=()) if all_long else about
+    about = about._replace(sizes=[size], values=()) if size else about
     written = [operand.partition(":")[::2] for operand in about.operands.split()]
     mesh = draw.mesh(axes=[1, 2, 2, 2, 3] if draw.gspmd else [1, 2, 2])
     # Any operand may be the only one that is split.
@@ -67,12 +69,14 @@ def _sizes(draw, about, dimensions, parts):
         # Odd sizes are uneven on nearly every mesh; small ones leave shards empty.
         options = (3, 5, 7, 9, 1, 2) if uneven else [multiple * n for n in (2, 3, 1)]
         sizes[letter] = draw.pick([size for size in options if size >= least])
-    if (size := draw.pick(about.sizes, "size")) in ALL_LONG:
+    if (size := draw.pick(about.sizes, "size")) == ALL_LONG:
         for letter in letters[-3:]:
-            length = draw.pick(ALL_LONG[size])
-            # The longer length is that of the whole, or a case would take seconds.
-            tile = length if length < 128 else -(-length // multiples[letter]) + 1
-            sizes[letter] = multiples[letter] * tile - uneven
+            sizes[letter] = multiples[letter] * draw.pick([33, 32, 40]) - uneven
+    elif size == LONG_SEQUENCES:
+        # The others stay least, or a case of attention would take seconds.
+        sizes |= {letter: multiples[letter] + uneven for letter in letters}
+        for letter in [letter for letter in letters if letter in "aBc"]:
+            sizes[letter] = multiples[letter] * (128 // multiples[letter] + 2) - uneven
     elif size != "small":
         letter = draw.pick(letters, "long dimension")
         sizes[letter] = multiples[letter] * draw.pick(LENGTHS[size]) - uneven

@@ -12,7 +12,7 @@ from spmd_conformance.programs.demands import same_layout, same_result, same_val
 from spmd_conformance.programs.inputs import leaf, parameter
 from spmd_conformance.programs.program import Program
 
-from .operands import operands_of
+from .operands import ALL_LONG, LONG_SEQUENCES, operands_of
 from .operators import OPERATORS
 from .steps import compiler, weighted_sum
 from .training import Mlp, TransformerBlock, optimizer_for, train
@@ -52,12 +52,12 @@ def any_operator_compiled(draw):
 
 def long_in_every_direction(draw):
     names = ["matmul", "linear", "addmm", "softmax", "layer_norm", "transpose"]
-    return operands_of(draw, draw.pick(names, "operator"), all_long="around 32")
+    return operands_of(draw, draw.pick(names, "operator"), ALL_LONG)
 
 
 def long_sequences(draw):
     names = ["scaled-attention"] * 3 * draw.gspmd + ["cumsum", "sort", "tril", "cross_entropy"]
-    return operands_of(draw, draw.pick(names, "operator"), all_long="past 128")
+    return operands_of(draw, draw.pick(names, "operator"), LONG_SEQUENCES)
 
 
 @for_each_operator
