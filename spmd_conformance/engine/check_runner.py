@@ -1,5 +1,6 @@
 """The result of one test at one device count."""
 
+import ctypes
 import hashlib
 import time
 import traceback
@@ -141,6 +142,7 @@ class CheckRunner:
                 ("error", trouble, None) if trouble else self._rest(check, tally)
             )
         self._notice_death(status, devices)
+        _release_free_memory()
         return result(status, message, failure, whole=not trouble)
 
     def _try_deviations(self, cases: CaseRunner) -> Iterator[str]:
@@ -269,6 +271,12 @@ class CheckRunner:
                 f"backend {self.choice.name} died in {self._dead_tests} tests in a row, and "
                 f"also when it only placed one tensor: {outcome.summary}\n{outcome.detail}"
             ).strip()
+
+
+def _release_free_memory() -> None:
+    """glibc would keep what each of the reference's rank threads has freed: a gigabyte in all."""
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)
 
 
 def _outlived(entry: Deviation, example: CaseResult | None, cases: CaseRunner) -> bool:
