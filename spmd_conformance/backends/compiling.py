@@ -12,6 +12,8 @@ from spmd_conformance.backends.protocol import Unsupported
 
 def with_dynamo(function: Callable[..., Any], compiler: str, whole: bool) -> Callable[..., Any]:
     """`compiler` is a backend of `torch.compile`."""
+    if not torch._dynamo.is_dynamo_supported():
+        raise Unsupported("this torch has no torch.compile for this Python")
     if compiler == "inductor" and not shutil.which(os.environ.get("CXX", "g++")):
         raise Unsupported("inductor needs a C++ compiler")
     # Past its limit of recompilations, Dynamo would run the function eagerly without a word.

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch_xla.distributed.spmd import XLAShardedTensor, xla_sharding
+from torch_xla import _XLAC
+from torch_xla.distributed.spmd import ShardingType, XLAShardedTensor, xla_sharding
 
 _AUTOGRAD_STATE = {
     *(
@@ -144,6 +145,12 @@ def _take_spec(wrapper: Any, source: Any) -> None:
         wrapper.invalidate_spec_cache()
 
 
+def _sharding_type(wrapper: Any) -> Any:
+    """A view that is updated through its base loses its annotation. A checkpoint still asks."""
+    number = _XLAC._get_xla_sharding_type(wrapper.global_tensor)
+    return ShardingType.REPLICATED if number is None else ShardingType(number)
+
+
 def install() -> None:
     stock_wrap = xla_sharding.wrap_as_sharded_tensor
 
@@ -155,3 +162,4 @@ def install() -> None:
     xla_sharding.wrap_as_sharded_tensor = wrap_as_sharded_tensor
     XLAShardedTensor.__torch_function__ = classmethod(_torch_function)
     XLAShardedTensor.__deepcopy__ = _deepcopy
+    XLAShardedTensor.sharding_type = property(_sharding_type)
