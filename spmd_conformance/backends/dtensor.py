@@ -284,6 +284,8 @@ def _reduction(placement: Partial) -> str:
 def _claim(tensor: Any) -> list[Any]:
     """The part of the whole that DTensor says this rank holds."""
     mesh = tensor.device_mesh
+    if any(getattr(placement, "dim", -1) >= tensor.dim() for placement in tensor.placements):
+        return []  # It names a dimension that it does not have, and so no part.
     if not any(isinstance(placement, _StridedShard) for placement in tensor.placements):
         # It is what a checkpoint records of this shard.
         sizes, offsets = compute_local_shape_and_global_offset(
