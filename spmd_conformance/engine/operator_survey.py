@@ -33,7 +33,8 @@ class OperatorRunner(CaseRunner):
             for x in case["operands"]
         ]
         control = self._compared(case | {"operands": whole})
-        if kinds & {mismatch.kind for mismatch in control.mismatches}:
+        # Without shards there is nothing to say of them: DTensor's plain tensors always differ so.
+        if kinds & {mismatch.kind for mismatch in control.mismatches} - {"shards"}:
             return _unsupported(result, operators.REFUSED if raises else operators.WRONG_UNSHARDED)
         return result._replace(standing=operators.RAISES if raises else operators.WRONG)
 
