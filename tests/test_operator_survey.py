@@ -5,7 +5,8 @@ import pytest
 import torch
 from support import reference_choice
 
-from spmd_conformance.backends.reference import ReferenceBackend
+from spmd_conformance.backends.readings import unsplit_reading
+from spmd_conformance.backends.reference import DTensorReferenceBackend, ReferenceBackend
 from spmd_conformance.catalog import all_checks
 from spmd_conformance.engine.check_runner import CheckRunner
 from spmd_conformance.engine.choice import BackendChoice
@@ -81,6 +82,25 @@ def test_an_operator_that_is_only_refused_is_no_pass(monkeypatch):
     monkeypatch.setattr(Patchy, "fell_back", lambda self: True)
     choice = reference_choice()._replace(target="test_operator_survey:Patchy")
     assert CheckRunner(choice, Undoing(choice), depth="quick").run(CHECK, 4).status == "unsupported"
+
+
+class LosingAShard(DTensorReferenceBackend):
+    """Like DTensor's adapter, it reads a tensor that was never sharded as one on the host."""
+
+    def read(self, tensor):
+        reading = super().read(tensor)
+        if tensor.sharding.split:
+            return reading._replace(shards=reading.shards[1:])
+        return unsplit_reading(tensor.full_tensor())
+
+
+def test_wrong_shards_are_no_fault_of_the_unsharded_operator():
+    choice = BackendChoice("losing", "test_operator_survey:LosingAShard")
+    result = CheckRunner(choice, InlineExecutor(choice), depth="quick", shrink_seconds=0).run(
+        CHECK, 4
+    )
+    assert result.status == "fail"
+    assert "wrong even when unsharded" not in result.operators.values()
 
 
 def test_the_groups_share_out_the_database_and_their_plans_reach_every_operator():

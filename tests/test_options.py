@@ -3,8 +3,10 @@
 import importlib.util
 import os
 import re
+from types import SimpleNamespace
 
 import msgspec
+import psutil
 import pytest
 from support import ROOT, SMALL, TESTS, run_here
 
@@ -146,3 +148,21 @@ def test_every_option_is_documented(tmp_path):
     options = set(re.findall(r"^  (--spmd-[a-z-]+)", run_here(tmp_path, "--help").output, re.M))
     page = (ROOT / "docs" / "options.md").read_text("utf-8")
     assert options == set(re.findall(r"^\| `(--spmd-[a-z-]+)", page, re.M))
+
+
+@pytest.mark.parametrize(("gibibytes", "workers"), [(1, 1), (9, 2), (99, 3)])
+def test_auto_takes_the_cores_as_far_as_memory_allows(tmp_path, monkeypatch, gibibytes, workers):
+    monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "3")
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: SimpleNamespace(available=gibibytes << 30)
+    )
+    chosen = []
+
+    class Stopping:
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_configure(self, config):
+            chosen.append(config.option.numprocesses)
+            raise pytest.UsageError("that is all")
+
+    run_here(tmp_path, "--spmd-backend=reference", "-n", "auto", plugins=[Stopping()])
+    assert chosen == [workers]
