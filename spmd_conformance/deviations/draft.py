@@ -27,7 +27,7 @@ _INSTRUCTIONS = """\
 # The other kinds' summaries only quote the case's own elements, shapes and devices.
 _KINDS_WITH_A_CAUSE = ("raises", "crash", "timeout", "result")
 _MATCHED_CHARACTERS = 120
-_NUMBER = re.compile(r"\d+")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _PATH_OR_ADDRESS = re.compile(r"(?<=[ '\"(])[/~]|\b0x|\*\*\*|<user>")
 _MISMATCH_LINE = re.compile(rf"^({'|'.join(KINDS)}): (.+)$", re.MULTILINE)
 _DEPENDS_ON_WORKER = re.compile(r"^It .* in a new worker", re.MULTILINE)
@@ -110,7 +110,7 @@ def _pattern(kind: str, text: str) -> str:
     subject, colon, _ = text.partition(": ")
     kept = text if kind in _KINDS_WITH_A_CAUSE else subject + colon
     kept = _PATH_OR_ADDRESS.split(kept[:_MATCHED_CHARACTERS])[0]
-    return "^" + r"\d+".join(map(re.escape, _NUMBER.split(kept))).replace("\\ ", " ")
+    return "^" + r"-?[\d.]+".join(map(re.escape, _NUMBER.split(kept))).replace("\\ ", " ")
 
 
 def _entry(ways: list[_Way], failing: set[TestKey], environment: Environment) -> Deviation:

@@ -5,6 +5,7 @@ ours, which is its documented way to supply choices, and shrinks it with its own
 """
 
 import contextlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -82,7 +83,9 @@ def shrink(
             raise _Fails
 
     try:
-        with contextlib.suppress(_Fails):
+        with contextlib.suppress(_Fails), warnings.catch_warnings():
+            # On Python 3.15, Hypothesis warns of its own generator.
+            warnings.filterwarnings("ignore", "It looks like `register_random`")
             holds()
             raise CannotShrink("Hypothesis did not draw the failing case again")
     except _Abandoned as abandoned:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from msgspec.structs import replace
 from support import SMALL, run_here
@@ -138,3 +140,9 @@ def test_inputs_are_data_and_never_run(tmp_path):
     outcome, entries = draft(tmp_path, report)
     assert (outcome.code, entries) == (2, None)
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_entry_holds_for_numbers_of_either_sign(tmp_path):
+    _, [entry] = draft(tmp_path, raising("ValueError: 8.0 is not below 12"))
+    assert re.search(entry.match, "ValueError: -2.5 is not below -7")
+    assert not re.search(entry.match, "ValueError: None is not below -7")
