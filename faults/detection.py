@@ -38,7 +38,9 @@ def hunt(faults, device_counts, seed=0, every_requirement=False, depth="standard
                     for devices in device_counts:
                         with closing(WorkerExecutor(choice, server, _TIMEOUT)) as runner:
                             known = select((), True, runner.description.environment)
-                            checks = CheckRunner(choice, runner, known, depth, seed, 0)
+                            checks = CheckRunner(
+                                choice, runner, known, depth, seed, shrink_seconds=0
+                            )
                             checks.scripts = _NoScripts()
                             caught = _catches(checks, fault, devices, every_requirement)
                         yield fault, devices, caught
